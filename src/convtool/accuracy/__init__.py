@@ -1,0 +1,1 @@
+"""Sample inputs, the CPU reference and the error measure."""

@@ -1,0 +1,5 @@
+"""`run`, `verify` and `bench`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

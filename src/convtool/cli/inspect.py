@@ -1,0 +1,5 @@
+"""`inspect`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,67 @@
+"""Hands a finished graph to the TensorRT worker, and checks the engine that comes back."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from convtool.accuracy.reference import Reference
+from convtool.accuracy.samples import Sample
+from convtool.engine.builder import BuildRequest
+from convtool.engine.worker import Worker, WorkerDied
+from convtool.errors import UnbuildableError
+from convtool.graph.export import Exported
+from convtool.options import Options, Profile, ShapeRange
+from convtool.record import Check, EngineInfo
+
+MOST_SHAPE_VALUES = 8
+
+
+def compile_engine(
+    worker: Worker,
+    exported: Exported,
+    profile: Profile,
+    samples: Sequence[Sample],
+    options: Options,
+    plan: Path,
+    on_progress: Callable[[float], None] | None = None,
+) -> EngineInfo:
+    uses_plugins = any(node.op_type.startswith("Convtool") for node in exported.model.graph.node)
+    with tempfile.TemporaryDirectory(prefix="convtool-") as folder:
+        request = BuildRequest(
+            Path(folder, "model.onnx"),
+            plan,
+            profile,
+            _value_ranges(samples),
+            options.target,
+            options.workspace,
+            options.opt_level,
+            options.tf32,
+            options.timing_cache,
+            options.plugins if uses_plugins else (),
+        )
+        exported.save_split(request.onnx)
+        try:
+            return worker.call("builder.build", request, on_progress=on_progress)
+        except WorkerDied as death:
+            raise UnbuildableError(f"the build stopped: {death}") from None
+
+
+def _value_ranges(samples: Sequence[Sample]) -> Profile:
+    ranges = {}
+    for name, first in samples[0].items() if samples else ():
+        seen = [sample[name].reshape(-1) for sample in samples]
+        is_small = first.dtype.kind in "iub" and first.ndim < 2 and first.size <= MOST_SHAPE_VALUES
+        if is_small and all(values.size == first.size for values in seen):
+            corners = np.min(seen, axis=0), seen[0], np.max(seen, axis=0)
+            ranges[name] = ShapeRange(*(tuple(map(int, corner)) for corner in corners))
+    return ranges
+
+
+def check_engine(worker: Worker, plan: Path, reference: Reference, tolerance: float) -> Check:
+    """Raises MachineError if the engine cannot run on this machine."""
+    gpu = worker.call("tasks.interface", plan)[0]
+    results = worker.call("tasks.run", plan, [case.inputs for case in reference.cases])
+    ordered = ([result[name] for name in reference.outputs] for result in results)
+    return reference.compare(ordered, "engine", gpu, tolerance)

@@ -1,0 +1,1 @@
+"""The one graph that every format becomes, and the tools to read and change it."""

@@ -1,0 +1,99 @@
+"""Nodes of convtool's own, and how each is spelled in standard operators.
+
+convtool.Swish(x; alpha)            x * Sigmoid(alpha * x)
+convtool.HardSwish(x; alpha, beta)  x * HardSigmoid(x; alpha, beta)
+convtool.Fused(...; steps)          a chain of operators that runs as one kernel
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from convtool.graph.emit import Emitter
+from convtool.graph.ir import DOMAIN, Graph, Node, Tensor, Variable
+from convtool.graph.order import tidy
+
+FUSED = f"{DOMAIN}.Fused"
+PREVIOUS = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    kind: str
+    attrs: dict[str, Any]
+    operands: tuple[int, ...]  # indices into the fused node's inputs, or PREVIOUS
+
+
+def steps_of(node: Node) -> list[Step]:
+    """A plain node counts as a chain of one step."""
+    if node.kind == FUSED:
+        return node.attrs["steps"]
+    return [Step(node.kind, node.attrs, tuple(range(len(node.inputs))))]
+
+
+def label(node: Node) -> str:
+    """`Conv+Add+Relu` for a fused node."""
+    return "+".join(step.kind.removeprefix(f"{DOMAIN}.") for step in steps_of(node))
+
+
+def fuse(g: Emitter, chain: Sequence[Node]) -> Variable:
+    """One node for a chain in which each node reads the one before."""
+    inputs: list[Tensor] = []
+    steps = []
+    for before, node in zip([None, *chain], chain, strict=False):
+        places = []
+        for tensor in node.inputs:
+            if before is not None and tensor is before.output:
+                places.append(PREVIOUS)
+            else:
+                places.append(len(inputs))
+                inputs.append(tensor)
+        for step in steps_of(node):
+            operands = tuple(i if i == PREVIOUS else places[i] for i in step.operands)
+            steps.append(Step(step.kind, step.attrs, operands))
+    result = g.op(FUSED, *inputs, steps=steps)
+    result.dtype, result.shape = chain[-1].output.dtype, chain[-1].output.shape
+    g.nodes[-1].name = chain[0].name
+    return result
+
+
+def spell(g: Emitter, kind: str, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Variable:
+    x = operands[0]
+    if kind == FUSED:
+        for step in attrs["steps"]:
+            taken = [x if index == PREVIOUS else operands[index] for index in step.operands]
+            x = result = spell(g, step.kind, taken, step.attrs)
+        return result
+    if kind == f"{DOMAIN}.Swish":
+        return g.Mul(x, g.Sigmoid(x if attrs["alpha"] == 1 else g.Mul(x, attrs["alpha"])))
+    if kind == f"{DOMAIN}.HardSwish":
+        return g.Mul(x, g.HardSigmoid(x, **attrs))
+    return g.op(kind, *operands, **attrs)
+
+
+def spelled_out(graph: Graph) -> Graph:
+    """The graph in standard operators: a copy, unless it has no other ones."""
+    if not any(node.domain == DOMAIN for node in graph.walk()):
+        return graph
+    copy = graph.clone()
+    spell_in_place(copy)
+    tidy(copy)
+    return copy
+
+
+def spell_in_place(graph: Graph) -> None:
+    nodes = []
+    for node in graph.nodes:
+        for body in node.bodies:
+            spell_in_place(body)
+        if node.domain != DOMAIN:
+            nodes.append(node)
+            continue
+        g, output = Emitter(node.name, node.origin), node.output
+        spell(g, node.kind, node.inputs, node.attrs)
+        node.detach()
+        g.nodes[-1].outputs = [output]
+        for later in g.nodes[1:]:
+            later.name = f"{node.name}/{later.op}"
+        nodes += g.nodes
+    graph.nodes = nodes

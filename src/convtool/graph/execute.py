@@ -1,0 +1,93 @@
+"""Running a graph on the CPU: in ONNX Runtime, or in ONNX's slow reference where that fails."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from convtool.graph.export import export
+from convtool.graph.ir import Graph
+from convtool.graph.schemas import numpy_type, onnx_type
+
+onnxruntime.disable_telemetry_events()
+
+
+class CannotRunError(Exception):
+    """The graph fails on these inputs."""
+
+
+class NoKernelError(CannotRunError):
+    """No CPU implementation exists for some node."""
+
+
+class Executable:
+    """Runs the graph exactly as written: ONNX Runtime's own optimizations are off."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._exported = export(graph)
+        self._session: Any = None
+        self._reference: Any = None
+        self._refusal = ""
+        try:
+            self._session = self._open_session()
+        except Exception as error:  # ONNX Runtime's exceptions share no other base class
+            self._refusal = str(error)
+
+    def _open_session(self) -> onnxruntime.InferenceSession:
+        # Weights are fed as inputs, because ONNX Runtime copies initializers.
+        model = onnx.ModelProto()
+        model.CopyFrom(self._exported.model)
+        for name, values in self._exported.weights.items():
+            info = onnx.helper.make_tensor_value_info(name, onnx_type(values.dtype), values.shape)
+            model.graph.input.append(info)
+        for output in model.graph.output:
+            if output.type.HasField("tensor_type"):
+                output.type.tensor_type.ClearField("shape")
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # the graph's order
+        options.log_severity_level = 4
+        options.enable_mem_pattern = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        return onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+
+    def __call__(self, inputs: Mapping[str, np.ndarray]) -> list[Any]:
+        feed = {info.name: inputs[info.name] for info in self._exported.model.graph.input}
+        if self._session is None:
+            return self._run_reference(feed)
+        feed |= self._exported.weights
+        try:
+            if any(_is_exotic(info) for info in self._exported.model.graph.output):
+                return self._run_reference(feed)
+            return self._session.run(None, {name: _wrap(value) for name, value in feed.items()})
+        except CannotRunError:
+            raise
+        except Exception as error:
+            raise CannotRunError(str(error).rpartition(" : ")[2].strip()) from error
+
+    def _run_reference(self, feed: dict[str, np.ndarray]) -> list[Any]:
+        from onnx.reference import ReferenceEvaluator
+
+        try:
+            self._reference = self._reference or ReferenceEvaluator(self._exported.whole())
+            with np.errstate(all="ignore"):
+                return self._reference.run(None, feed)
+        except Exception as error:
+            raise NoKernelError((self._refusal or str(error)).rpartition(" : ")[2]) from error
+
+
+def _is_exotic(info: onnx.ValueInfoProto) -> bool:
+    """Whether ONNX Runtime cannot return this output as an array."""
+    code = info.type.tensor_type.elem_type
+    return bool(code) and numpy_type(code).isbuiltin == 2
+
+
+def _wrap(values: Any) -> Any:
+    if not isinstance(values, np.ndarray) or values.dtype.isbuiltin != 2:
+        return values
+    raw = np.asarray(values, order="C").view(f"u{values.itemsize}")
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(raw, onnx_type(values.dtype))

@@ -1,0 +1,172 @@
+"""The graph as standard ONNX. Large weights stay arrays, so that nothing copies them needlessly."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import onnx
+
+from convtool.files import staged, write_whole
+from convtool.graph.composite import spelled_out
+from convtool.graph.ir import FLOAT_TYPES, OPSET, Constant, Graph, Node, Tensor, Variable
+from convtool.graph.protos import attributes_to_protos, type_from_proto
+from convtool.graph.schemas import onnx_type, opset_needed
+from convtool.graph.sizes import Size
+
+INLINE_BYTES = 1024
+PROTOBUF_LIMIT = 2**31 - 2**26  # leaves room for the nodes
+
+
+@dataclass
+class Exported:
+    model: onnx.ModelProto  # without the initializers in `weights`
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    origins: dict[str, list[str]] = field(default_factory=dict)  # node name: source layers
+
+    def whole(self) -> onnx.ModelProto:
+        model = onnx.ModelProto()
+        model.CopyFrom(self.model)
+        for name, values in self.weights.items():
+            _describe(model, name, values).raw_data = values.tobytes()
+        return model
+
+    def save(self, path: Path) -> None:
+        """One file; beyond protobuf's 2 GB, the weights go into `NAME.data` beside it."""
+        if sum(values.nbytes for values in self.weights.values()) < PROTOBUF_LIMIT:
+            write_whole(path, self.whole().SerializeToString())
+        else:
+            self.save_split(path)
+
+    def save_split(self, path: Path) -> None:
+        data = path.with_name(f"{path.name}.data")
+        with staged(path) as graph_draft, staged(data) as data_draft, data_draft.open("wb") as file:
+            graph_draft.write_bytes(self._write_weights(file, data.name).SerializeToString())
+
+    def _write_weights(self, file: BinaryIO, location: str) -> onnx.ModelProto:
+        model = onnx.ModelProto()
+        model.CopyFrom(self.model)
+        for name, values in self.weights.items():
+            file.write(bytes(-file.tell() % 64))
+            tensor = _describe(model, name, values)
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            place = {"location": location, "offset": file.tell(), "length": values.nbytes}
+            for key, value in place.items():
+                tensor.external_data.add(key=key, value=str(value))
+            file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+        return model
+
+
+def _describe(model: onnx.ModelProto, name: str, values: np.ndarray) -> onnx.TensorProto:
+    return model.graph.initializer.add(
+        name=name, data_type=onnx_type(values.dtype), dims=values.shape
+    )
+
+
+def export(graph: Graph) -> Exported:
+    graph = spelled_out(graph)
+    model = onnx.ModelProto()
+    if graph.header is not None:
+        model.CopyFrom(graph.header)
+    model.producer_name = model.producer_name or "convtool"
+    exported = Exported(model)
+    _Writer(exported, graph).write(graph, model.graph)
+
+    versions = {entry.domain: entry.version for entry in model.opset_import}
+    # An upgraded graph has the same meaning in every later opset; one as read keeps its own.
+    upgraded = graph.opset >= OPSET
+    versions[""] = max(map(opset_needed, graph.walk()), default=OPSET) if upgraded else graph.opset
+    del model.opset_import[:]
+    for domain in sorted({"", *(node.domain for node in graph.walk())}):
+        model.opset_import.add(domain=domain, version=versions.get(domain, 1))
+    model.ir_version = max(onnx.helper.find_min_ir_version_for(model.opset_import, True), 7)
+    return exported
+
+
+class _Names:
+    def __init__(self) -> None:
+        self.taken: set[str] = set()
+        self.clashes: Counter[str] = Counter()
+
+    def claim(self, wish: str) -> str:
+        name = wish
+        while name in self.taken:
+            self.clashes[wish] += 1
+            name = f"{wish}_{self.clashes[wish]}"
+        self.taken.add(name)
+        return name
+
+
+class _Writer:
+    def __init__(self, exported: Exported, main: Graph) -> None:
+        self.exported, self.main = exported, main
+        self.tensor_names, self.node_names = _Names(), _Names()
+        self.names: dict[Tensor, str] = {}
+        self.input_sizes = {dim for tensor in main.inputs for dim in tensor.shape or ()}
+        for tensor in (*main.inputs, *main.outputs):
+            self.name(tensor)
+
+    def name(self, tensor: Tensor) -> str:
+        if tensor not in self.names:
+            name = self.names[tensor] = tensor.name and self.tensor_names.claim(tensor.name)
+            if isinstance(tensor, Constant):
+                self.add_constant(name, tensor)
+        return self.names[tensor]
+
+    def add_constant(self, name: str, tensor: Constant) -> None:
+        values = tensor.values
+        plain = values.dtype in FLOAT_TYPES or values.dtype.kind in "iub"  # 4-bit types get packed
+        if plain and values.nbytes > INLINE_BYTES and tensor not in self.main.outputs:
+            self.exported.weights[name] = values
+        else:
+            self.exported.model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+
+    def write(self, graph: Graph, proto: onnx.GraphProto) -> None:
+        proto.name, proto.doc_string = graph.name or "main", graph.doc_string
+        for tensor in graph.inputs:
+            self.describe(tensor, proto.input.add())
+        for node in graph.nodes:
+            self.write_node(node, proto.node.add())
+        for output in graph.outputs:
+            if graph is not self.main and output.producer not in graph.nodes:
+                # A subgraph's outputs must come from its own nodes.
+                source, output = output, Variable(output.name, output.dtype, output.shape)
+                names = [self.name(source)], [self.name(output)]
+                proto.node.add(op_type="Identity", input=names[0], output=names[1])
+            self.describe(output, proto.output.add())
+
+    def write_node(self, node: Node, proto: onnx.NodeProto) -> None:
+        proto.name, proto.op_type = self.node_names.claim(node.name or node.op), node.op
+        if node.domain:
+            proto.domain = node.domain
+        self.exported.origins[proto.name] = list(node.origin)
+        proto.input.extend(map(self.name, node.inputs))
+        proto.output.extend(map(self.name, node.outputs))
+        if node.attrs:
+            plain = {k: value for k, value in node.attrs.items() if not isinstance(value, Graph)}
+            proto.attribute.extend(attributes_to_protos(node.op, node.domain, plain))
+            for key, body in node.attrs.items():
+                if key not in plain:
+                    self.write(
+                        body, proto.attribute.add(name=key, type=onnx.AttributeProto.GRAPH).g
+                    )
+
+    def describe(self, tensor: Tensor, proto: onnx.ValueInfoProto) -> None:
+        proto.name = self.name(tensor)
+        declared = tensor.declared if isinstance(tensor, Variable) else None
+        declared_shape = None if declared is None else type_from_proto(declared)[1]
+        if tensor.dtype is None:
+            if declared is not None:
+                proto.type.CopyFrom(declared)
+            return
+        if tensor.shape is None:  # ONNX's checker wants a rank, but declared sizes are often stale
+            shape = declared_shape and [None] * len(declared_shape)
+        else:
+            shape = [self.dimension(dim) for dim in tensor.shape]
+        proto.type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx_type(tensor.dtype), shape))
+
+    def dimension(self, dim: int | Size) -> int | str | None:
+        if isinstance(dim, int):
+            return dim
+        return str(dim) if dim in self.input_sizes and not str(dim).startswith("?") else None

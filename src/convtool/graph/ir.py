@@ -1,0 +1,233 @@
+"""GraphSurgeon's nodes, tensors and graph, made hashable by identity and given what passes need.
+
+Names need not be unique: export makes them so. Arrays are shared between graphs and never changed
+in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from convtool.graph.sizes import Shape
+
+DOMAIN = "convtool"  # of the nodes that export spells out in standard operators
+OPSET = 21  # passes see every operator with the inputs and attributes of this opset, or later
+
+FLOAT32, FLOAT16, BFLOAT16 = map(np.dtype, (np.float32, np.float16, ml_dtypes.bfloat16))
+HALF_TYPES = frozenset([FLOAT16, BFLOAT16])  # sets, because in a tuple None would equal float64
+FLOAT_TYPES = frozenset([FLOAT32, *HALF_TYPES, np.dtype(np.float64)])
+
+
+class _ByIdentity:
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+
+class _Tensor(_ByIdentity):
+    name: str
+    inputs: list[Node]
+    outputs: list[Node]
+    shape: Any
+    is_output = False  # of its graph; `tidy` keeps this up to date
+
+    @property
+    def producer(self) -> Node | None:
+        return self.inputs[0] if self.inputs else None
+
+    @property
+    def consumers(self) -> list[Node]:
+        return list(dict.fromkeys(self.outputs))
+
+    @property
+    def is_used(self) -> bool:
+        return self.is_output or bool(self.outputs)
+
+    @property
+    def sole_consumer(self) -> Node | None:
+        """The one node that reads this tensor, if nothing else does."""
+        if self.is_output or not self.outputs:
+            return None
+        first = self.outputs[0]
+        return first if all(node is first for node in self.outputs) else None
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+
+class Variable(_Tensor, gs.Variable):
+    """A tensor computed at run time. The empty name marks an absent optional input or output."""
+
+    dtype: Any  # a NumPy dtype; None if unknown, or if this is a sequence or an optional
+    shape: Any  # a Shape; None if even the rank is unknown
+    # The values of a small tensor that follows from shapes alone. Sizes make it an object array.
+    contents: np.ndarray | None = None
+    declared: Any = None  # the TypeProto that the file gives, for use where inference fails
+
+    def __init__(self, name: str, dtype: Any = None, shape: Shape | None = None) -> None:
+        super().__init__(name, None if dtype is None else np.dtype(dtype), shape)
+
+    @property
+    def known(self) -> np.ndarray | None:
+        """The values, if they are the same for every input."""
+        return None if self.contents is None or self.contents.dtype == object else self.contents
+
+
+class Constant(_Tensor, gs.Constant):
+    values: np.ndarray
+
+    def __init__(self, name: str, values: Any) -> None:
+        super().__init__(name, np.asarray(values))
+
+    @property
+    def known(self) -> np.ndarray:
+        return self.values
+
+    contents = known
+
+
+Tensor = Variable | Constant
+
+
+class Node(_ByIdentity, gs.Node):
+    """Attributes are numbers, strings, lists, arrays or Graphs."""
+
+    op: str
+    name: str
+    domain: str
+    attrs: dict[str, Any]
+    inputs: list[Tensor]
+    outputs: list[Variable]
+    inferred_from: Any = None  # lets `infer` skip a node whose inputs have not changed
+    problem: str | None = None  # why `infer` found that this node cannot run
+
+    def __init__(
+        self,
+        op: str,
+        name: str = "",
+        attrs: dict[str, Any] | None = None,
+        inputs: Sequence[Tensor] = (),
+        outputs: Sequence[Variable] = (),
+        domain: str = "",
+        origin: Sequence[str] = (),
+    ) -> None:
+        super().__init__(op, name, attrs or {}, inputs, outputs, domain)
+        self.origin = tuple(origin) or (name,)  # the layers of the model as read behind this node
+        self.notes: dict[str, str] = {}  # by rule: why it left this node alone
+
+    @property
+    def kind(self) -> str:
+        """`Conv` for a standard operator, `convtool.Swish` for one of another domain."""
+        return f"{self.domain}.{self.op}" if self.domain else self.op
+
+    @property
+    def output(self) -> Variable:
+        return self.outputs[0]
+
+    def input(self, index: int) -> Tensor | None:
+        """An optional input."""
+        present = index < len(self.inputs) and self.inputs[index].name
+        return self.inputs[index] if present else None
+
+    def known(self, index: int, default: Any = None) -> Any:
+        """An input's values: `default` if it is absent, None if they vary at run time."""
+        tensor = self.input(index)
+        return default if tensor is None else tensor.known
+
+    @property
+    def bodies(self) -> list[Graph]:
+        return [value for value in self.attrs.values() if isinstance(value, Graph)]
+
+    @property
+    def reads(self) -> list[Tensor]:
+        """The inputs, and the tensors that subgraphs take from outside."""
+        return [*self.inputs, *(tensor for body in self.bodies for tensor in body.captured())]
+
+    def detach(self) -> None:
+        """Disconnects the node; `tidy` then drops it from its graph."""
+        for body in self.bodies:
+            for node in body.nodes:
+                node.detach()
+        self.inputs.clear()
+        self.outputs.clear()
+
+
+class Graph(_ByIdentity, gs.Graph):
+    nodes: list[Node]
+    inputs: list[Variable]
+    outputs: list[Tensor]
+    name: str
+    opset: int
+
+    def __init__(
+        self,
+        nodes: Sequence[Node] = (),
+        inputs: Sequence[Variable] = (),
+        outputs: Sequence[Tensor] = (),
+        name: str = "main",
+        opset: int = OPSET,
+    ) -> None:
+        super().__init__(list(nodes), inputs, outputs, name, opset=opset)
+        self.header: Any = None  # a ModelProto with no graph: producer, metadata, other domains
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of subgraphs included."""
+        for node in self.nodes:
+            yield node
+            for body in node.bodies:
+                yield from body.walk()
+
+    def captured(self) -> list[Tensor]:
+        """The variables that this subgraph reads from the graphs around it."""
+        own = {*self.inputs, *(tensor for node in self.nodes for tensor in node.outputs)}
+        read = dict.fromkeys(tensor for node in self.nodes for tensor in node.reads)
+        return [t for t in read if isinstance(t, Variable) and t.name and t not in own]
+
+    def clone(self, twins: dict[Any, Any] | None = None) -> Graph:
+        """A copy that shares only arrays.
+
+        `twins` is filled with each tensor's and node's copy. Tensors already in it are replaced.
+        """
+        copies = {} if twins is None else twins
+
+        def twin(tensor: Tensor) -> Any:
+            if tensor not in copies:
+                if isinstance(tensor, Constant):
+                    copies[tensor] = Constant(tensor.name, tensor.values)
+                else:
+                    copy = copies[tensor] = Variable(tensor.name, tensor.dtype, tensor.shape)
+                    copy.contents, copy.declared = tensor.contents, tensor.declared
+                copies[tensor].is_output = tensor.is_output
+            return copies[tensor]
+
+        graph = Graph([], [twin(tensor) for tensor in self.inputs], [], self.name, self.opset)
+        for node in self.nodes:
+            attrs = {
+                k: v.clone(copies) if isinstance(v, Graph) else v for k, v in node.attrs.items()
+            }
+            inputs, outputs = [twin(t) for t in node.inputs], [twin(t) for t in node.outputs]
+            copies[node] = Node(
+                node.op, node.name, attrs, inputs, outputs, node.domain, node.origin
+            )
+            copies[node].notes, copies[node].inferred_from = dict(node.notes), node.inferred_from
+            graph.nodes.append(copies[node])
+        graph.outputs = [twin(tensor) for tensor in self.outputs]
+        graph.header, graph.doc_string = self.header, self.doc_string
+        return graph
+
+
+def absent() -> Variable:
+    return Variable("")
+
+
+def rewire(old: Tensor, new: Tensor) -> None:
+    """Makes every node that reads `old` read `new`."""
+    for node in old.consumers:
+        for index, tensor in enumerate(node.inputs):
+            if tensor is old:
+                node.inputs[index] = new

@@ -1,0 +1,1 @@
+"""Graph rewrites. They know neither the source format nor TensorRT's API."""

@@ -1,0 +1,1 @@
+"""Mixed precision: which nodes run in half precision, and the Casts around them."""

@@ -1,0 +1,1 @@
+"""Shows the record of a build."""
