@@ -38,7 +38,7 @@ def optimize(
     """Writes the graph that `build` would build, as standard ONNX."""
     from convtool import pipeline
 
-    chosen = Options(**options)
+    chosen = Options.of(options)
     with Worker(choose_runtime(chosen.runtime)) as worker:
         result = pipeline.optimize(_as_model(model), chosen, worker, Progress(on_progress))
     gates.enforce(result.record)
@@ -54,7 +54,7 @@ def build(
     **options: Any,
 ) -> Record:
     """Writes an engine, and its manifest beside it. The options are the command line's flags."""
-    chosen = Options(**options)
+    chosen = Options.of(options)
     runtime = choose_runtime(chosen.runtime)
     runtime.require()
     with Worker(runtime, worker_environment(runtime) if chosen.plugins else None) as worker:

@@ -1,46 +1,36 @@
 """`build` and `optimize`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from convtool.options import PRECISIONS, RUNTIMES
+from convtool.cli.flags import PATH, SectionedCommand, build_options, flag, given
+from convtool.cli.terminal import progress_bar
 from convtool.report.text import summary
 
 
-def _model_options(command: Callable) -> Callable:
-    for option in [
-        click.argument("model", type=Path),
-        click.option("-o", "--output", type=Path),
-        click.option(
-            "--shape", multiple=True, callback=lambda c, p, v: dict(s.rsplit("=", 1) for s in v)
-        ),
-        click.option("--inputs", type=Path),
-        click.option("--precision", type=click.Choice(PRECISIONS), default="auto"),
-        click.option("--tolerance", type=float),
-        click.option("--verify/--no-verify", default=True),
-        click.option("--runtime", type=click.Choice(RUNTIMES)),
-        click.option("--save-onnx", type=Path),
-    ]:
-        command = option(command)
-    return command
-
-
-@click.command()
-@_model_options
+@click.command(cls=SectionedCommand)
+@click.argument("model", type=PATH)
+@flag("-o --output FILE", "The engine. Default: MODEL's name with .engine, in this folder.")
+@build_options
 def build(model: Path, output: Path | None, **options: Any) -> None:
-    """Build an engine."""
+    """Build a checked engine from MODEL."""
     from convtool import jobs
 
-    click.echo(summary(jobs.build(model, output, **options)))
+    with progress_bar(model.name) as listener:
+        record = jobs.build(model, output, on_progress=listener, **given(options))
+    click.echo(summary(record))
 
 
-@click.command()
-@_model_options
+@click.command(cls=SectionedCommand)
+@click.argument("model", type=PATH)
+@flag("-o --output FILE", "The ONNX file to write.", required=True)
+@build_options
 def optimize(model: Path, output: Path, **options: Any) -> None:
-    """Write the optimized graph as ONNX."""
+    """Write the graph that `build` would build, as ONNX."""
     from convtool import jobs
 
-    click.echo(summary(jobs.optimize(model, output, **options)))
+    with progress_bar(model.name) as listener:
+        record = jobs.optimize(model, output, on_progress=listener, **given(options))
+    click.echo(summary(record))
