@@ -1,7 +1,7 @@
 """Recognising spelled-out operators, folding constants into weights, and forming fused nodes."""
 
-from convtool.passes.rule import Rule
+from convtool.passes.fuse import folding, gated, groups, norms, padding, rectifiers
 
-RECOGNISE: list[Rule] = []
-FOLD: list[Rule] = []
-GROUP: list[Rule] = []
+RECOGNISE = [*rectifiers.RULES, *gated.RULES, *norms.RULES]
+FOLD = [*padding.RULES, norms.fold_into_norm, *folding.RULES]
+GROUP = groups.RULES
