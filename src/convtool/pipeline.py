@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
+import numpy as np
+
 from convtool.accuracy.emulate import has_half
 from convtool.compiling import check_engine, compile_engine
 from convtool.engine import cuda
@@ -56,6 +58,11 @@ def optimize(model: Model, options: Options, worker: Worker, progress: Progress)
     with progress.stage("reading"):
         source = prepare(model, options, target)
     record = Record(model.path.name, nodes_read=len(model.graph.nodes), notes=list(source.notes))
+    pin = {
+        name: v if isinstance(v, str) else np.asarray(v).tolist() for name, v in options.pin.items()
+    }
+    adapted = {"outputs": list(options.outputs), "pin": pin, "pad_nms": options.pad_nms}
+    record.adapted = {name: value for name, value in adapted.items() if value}
     return _transform(source, Schedule(target), record, progress)
 
 

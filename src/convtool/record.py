@@ -74,6 +74,7 @@ class Record:
     precision: str = "fp32"
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
+    adapted: dict[str, Any] = field(default_factory=dict)  # options that changed what it computes
     nodes_read: int = 0
     rewrites: dict[str, int] = field(default_factory=dict)
     approximations: dict[str, int] = field(default_factory=dict)
