@@ -1,9 +1,12 @@
 """What the model computes as it was read, and comparisons against that."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from convtool.accuracy.emulate import Runner, emulated, has_half
 from convtool.accuracy.error import NEAR_ZERO, relative_error, scale_of
@@ -13,11 +16,12 @@ from convtool.graph.execute import CannotRunError, Executable, NoKernelError
 from convtool.graph.ir import Graph
 from convtool.graph.profile import corner
 from convtool.graph.schemas import RANDOM
-from convtool.options import Dims, Profile, format_shape
+from convtool.options import EXACT_TOLERANCE, Dims, Profile, format_shape
 from convtool.record import Check
 
 MOST_SAMPLES = 16
 CHEAP_ELEMENTS = 512  # inputs this small are worth checking at every corner of the profile
+NOISE_MARGIN = 8  # rewrites round differently at every layer, and the probe only at the inputs
 
 
 @dataclass
@@ -25,6 +29,7 @@ class Case:
     inputs: Sample
     expected: list[Any]
     is_real: bool
+    noise: list[float] | None = None  # per output, the error that rounding alone causes
 
 
 class Reference:
@@ -51,10 +56,11 @@ class Reference:
             for shapes in _further_shapes(real, profile, thorough)
         ]
         self.inputs = real or made_up  # what ranges are measured on, reference or not
+        self._open: Callable[[], Runner] = (
+            partial(emulated, upgraded) if has_half(upgraded) else partial(Executable, as_read)
+        )
         try:
-            self._run(
-                emulated(upgraded) if has_half(upgraded) else Executable(as_read), real, made_up
-            )
+            self._run(self._open(), real, made_up)
         except NoKernelError as error:
             self.caveats.append(
                 f"nothing was compared: the model does not run on the CPU ({error})"
@@ -74,6 +80,10 @@ class Reference:
                     f"'{name}' is near zero or not finite, so its error says little"
                 )
         self.is_proof = bool(real and self.cases) and not self.caveats
+        self.says_something = bool(self.cases) and any(
+            index not in self._random and scale >= NEAR_ZERO
+            for index, scale in enumerate(self._scales)
+        )
 
     def _run(self, run: Runner, real: list[Sample], made_up: list[Sample]) -> None:
         for index, inputs in enumerate([*real, *made_up]):
@@ -96,6 +106,17 @@ class Reference:
             for index, row in enumerate(zip(actual, case.expected, floors, strict=True))
         ]
 
+    def _noise(self, case: Case) -> list[float]:
+        """How far each output moves when the inputs move by their last bit."""
+        if case.noise is None:
+            try:
+                moved = self._open()({name: _nudged(v) for name, v in case.inputs.items()})
+                errors = self.errors(case, moved)
+                case.noise = [error if math.isfinite(error) else 0.0 for error in errors]
+            except CannotRunError:
+                case.noise = [0.0] * len(self.outputs)
+        return case.noise
+
     def compare(
         self, results: Iterable[Sequence[Any]], subject: str, where: str, tolerance: float
     ) -> Check:
@@ -103,7 +124,18 @@ class Reference:
         check = Check(subject, where, tolerance, caveats=list(self.caveats))
         check.shapes = list(dict.fromkeys(shapes_label(case.inputs) for case in self.cases))
         for case, actual in zip(self.cases, results, strict=True):
-            for name, error in zip(self.outputs, self.errors(case, actual), strict=True):
+            # Reduced precision has to prove itself on real samples, however touchy the model is.
+            is_excusable = not case.is_real or tolerance <= EXACT_TOLERANCE
+            for index, error in enumerate(self.errors(case, actual)):
+                name = self.outputs[index]
+                is_doubtful = is_excusable and tolerance < error < math.inf
+                if is_doubtful and error <= NOISE_MARGIN * self._noise(case)[index]:
+                    caveat = (
+                        f"at {shapes_label(case.inputs)}, '{name}' is lost in the model's own "
+                        "rounding noise, so it was not compared"
+                    )
+                    check.caveats = list(dict.fromkeys([*check.caveats, caveat]))
+                    continue
                 check.errors[name] = max(error, check.errors.get(name, 0.0))
         return check
 
@@ -119,6 +151,14 @@ class Reference:
 
 def shapes_label(inputs: Sample) -> str:
     return ", ".join(dict.fromkeys(format_shape(values.shape) for values in inputs.values()))
+
+
+def _nudged(values: np.ndarray) -> np.ndarray:
+    """Whole numbers stay, since the model may use them as counts or indices."""
+    if values.dtype not in (np.float32, np.float64):
+        return values
+    towards = np.random.default_rng(0).choice([-np.inf, np.inf], values.shape).astype(values.dtype)
+    return np.where(values == np.round(values), values, np.nextafter(values, towards))
 
 
 def _spread(samples: Iterable[Sample]) -> list[Sample]:

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +15,10 @@ import numpy as np
 from convtool.errors import InputError
 
 SUFFIXES = (".npz", ".npy", ".json")
+_DAMAGE = (
+    *(ValueError, KeyError, TypeError, EOFError, MemoryError, OverflowError, RuntimeError),
+    *(SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error),
+)
 Arrays = Mapping[str, Any]
 
 
@@ -28,15 +33,20 @@ def read_samples(source: Any, names: Sequence[str]) -> Iterator[tuple[str, Array
     path = Path(source)
     files = _files_in(path) if path.is_dir() else [path]
     if len(files) > 1 and sorted(file.stem for file in files) == sorted(names):
-        yield str(path), {file.stem: _read_file(file)[0].get("arr_0") for file in files}
-        return
+        parts = {file.stem: _read_file(file)[0] for file in files}
+        if all(list(arrays) == ["arr_0"] for arrays in parts.values()):  # a file for each input
+            yield str(path), {name: arrays["arr_0"] for name, arrays in parts.items()}
+            return
     for file in files:
         for sample in _read_file(file):
             yield str(file), sample
 
 
 def _files_in(folder: Path) -> list[Path]:
-    visible = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    try:
+        visible = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error.strerror}") from error
     files = [path for path in visible if path.suffix.lower() in SUFFIXES]
     if not files:
         raise InputError(f"{folder} holds no samples: there is no .npz, .npy or .json file in it")
@@ -54,15 +64,7 @@ def _read_file(path: Path) -> list[Arrays]:
             return [dict(loaded)]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except (
-        ValueError,
-        KeyError,
-        TypeError,
-        EOFError,
-        MemoryError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except _DAMAGE as error:
         cause = "it holds no plain arrays, and pickles are never loaded"
         cause = cause if "pickle" in str(error) else f"it is damaged or of another kind ({error})"
         raise InputError(f"cannot read samples from {path}: {cause}") from error

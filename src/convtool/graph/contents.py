@@ -95,7 +95,7 @@ def _product(x: Array, axes: Any = None, keepdims: int = 1, noop_with_empty_axes
 
 
 def _fill(shape: Array, value: Array | None = None) -> Array:
-    return np.full(shape.tolist(), np.float32(0) if value is None else value.reshape(()))
+    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), shape.tolist())
 
 
 KERNELS: dict[str, Callable[..., Any]] = {

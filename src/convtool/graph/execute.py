@@ -1,17 +1,24 @@
 """Running a graph on the CPU: in ONNX Runtime, or in ONNX's slow reference where that fails."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from convtool.graph.export import export
 from convtool.graph.ir import Graph
 from convtool.graph.schemas import numpy_type, onnx_type
 
-onnxruntime.disable_telemetry_events()
+
+@cache
+def _onnxruntime() -> Any:
+    """Imported on first use: without a check, most models never need it."""
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
 
 
 class CannotRunError(Exception):
@@ -35,7 +42,8 @@ class Executable:
         except Exception as error:  # ONNX Runtime's exceptions share no other base class
             self._refusal = str(error)
 
-    def _open_session(self) -> onnxruntime.InferenceSession:
+    def _open_session(self) -> Any:
+        onnxruntime = _onnxruntime()
         # Weights are fed as inputs, because ONNX Runtime copies initializers.
         model = onnx.ModelProto()
         model.CopyFrom(self._exported.model)
@@ -90,4 +98,4 @@ def _wrap(values: Any) -> Any:
     if not isinstance(values, np.ndarray) or values.dtype.isbuiltin != 2:
         return values
     raw = np.asarray(values, order="C").view(f"u{values.itemsize}")
-    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(raw, onnx_type(values.dtype))
+    return _onnxruntime().OrtValue.ortvalue_from_numpy_with_onnx_type(raw, onnx_type(values.dtype))

@@ -3,12 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
 
-from convtool.files import staged, write_whole
+from convtool.files import staged
+from convtool.graph import wire_format
 from convtool.graph.composite import spelled_out
 from convtool.graph.ir import FLOAT_TYPES, OPSET, Constant, Graph, Node, Tensor, Variable
 from convtool.graph.protos import attributes_to_protos, type_from_proto
@@ -16,7 +17,7 @@ from convtool.graph.schemas import onnx_type, opset_needed
 from convtool.graph.sizes import Size
 
 INLINE_BYTES = 1024
-PROTOBUF_LIMIT = 2**31 - 2**26  # leaves room for the nodes
+PROTOBUF_LIMIT = 2**31 - 2**26  # leaves room for the weights' names
 
 
 @dataclass
@@ -29,15 +30,34 @@ class Exported:
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
         for name, values in self.weights.items():
-            _describe(model, name, values).raw_data = values.tobytes()
+            model.graph.initializer.add(**_description(name, values), raw_data=values.tobytes())
         return model
 
     def save(self, path: Path) -> None:
         """One file; beyond protobuf's 2 GB, the weights go into `NAME.data` beside it."""
-        if sum(values.nbytes for values in self.weights.values()) < PROTOBUF_LIMIT:
-            write_whole(path, self.whole().SerializeToString())
-        else:
+        if self.model.ByteSize() + sum(v.nbytes for v in self.weights.values()) >= PROTOBUF_LIMIT:
             self.save_split(path)
+            return
+        with staged(path) as draft, draft.open("wb") as file:
+            self._write_inline(file)
+
+    def _write_inline(self, file: BinaryIO) -> None:
+        """Encodes the weights by hand, since protobuf would hold three more copies of them."""
+        header = onnx.ModelProto(
+            **{f.name: v for f, v in self.model.ListFields() if f.name != "graph"}
+        )
+        graph, openings = self.model.graph.SerializeToString(), []
+        for name, values in self.weights.items():
+            tensor = onnx.TensorProto(**_description(name, values)).SerializeToString()
+            tensor += wire_format.heading(wire_format.RAW_DATA, values.nbytes)
+            length = len(tensor) + values.nbytes
+            openings.append(wire_format.heading(wire_format.INITIALIZER, length) + tensor)
+        length = len(graph) + sum(map(len, openings)) + sum(v.nbytes for v in self.weights.values())
+        file.write(
+            header.SerializeToString() + wire_format.heading(wire_format.GRAPH, length) + graph
+        )
+        for opening, values in zip(openings, self.weights.values(), strict=True):
+            file.writelines([opening, _bytes_of(values)])
 
     def save_split(self, path: Path) -> None:
         data = path.with_name(f"{path.name}.data")
@@ -49,19 +69,18 @@ class Exported:
         model.CopyFrom(self.model)
         for name, values in self.weights.items():
             file.write(bytes(-file.tell() % 64))
-            tensor = _describe(model, name, values)
-            tensor.data_location = onnx.TensorProto.EXTERNAL
-            place = {"location": location, "offset": file.tell(), "length": values.nbytes}
-            for key, value in place.items():
-                tensor.external_data.add(key=key, value=str(value))
-            file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+            tensor = model.graph.initializer.add(**_description(name, values))
+            wire_format.point_to(tensor, location, file.tell(), values.nbytes)
+            file.write(_bytes_of(values))
         return model
 
 
-def _describe(model: onnx.ModelProto, name: str, values: np.ndarray) -> onnx.TensorProto:
-    return model.graph.initializer.add(
-        name=name, data_type=onnx_type(values.dtype), dims=values.shape
-    )
+def _description(name: str, values: np.ndarray) -> dict[str, Any]:
+    return {"name": name, "data_type": onnx_type(values.dtype), "dims": values.shape}
+
+
+def _bytes_of(values: np.ndarray) -> memoryview:
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
 def export(graph: Graph) -> Exported:
@@ -123,13 +142,16 @@ class _Writer:
             self.exported.model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
 
     def write(self, graph: Graph, proto: onnx.GraphProto) -> None:
-        proto.name, proto.doc_string = graph.name or "main", graph.doc_string
+        proto.name = graph.name or "main"
+        if graph.doc_string:
+            proto.doc_string = graph.doc_string
         for tensor in graph.inputs:
             self.describe(tensor, proto.input.add())
         for node in graph.nodes:
             self.write_node(node, proto.node.add())
+        own_nodes = set() if graph is self.main else set(graph.nodes)
         for output in graph.outputs:
-            if graph is not self.main and output.producer not in graph.nodes:
+            if graph is not self.main and output.producer not in own_nodes:
                 # A subgraph's outputs must come from its own nodes.
                 source, output = output, Variable(output.name, output.dtype, output.shape)
                 names = [self.name(source)], [self.name(output)]
@@ -137,6 +159,7 @@ class _Writer:
             self.describe(output, proto.output.add())
 
     def write_node(self, node: Node, proto: onnx.NodeProto) -> None:
+        proto.MergeFromString(self.main.annotations.get(("node", node.origin[0]), b""))
         proto.name, proto.op_type = self.node_names.claim(node.name or node.op), node.op
         if node.domain:
             proto.domain = node.domain
@@ -153,6 +176,7 @@ class _Writer:
                     )
 
     def describe(self, tensor: Tensor, proto: onnx.ValueInfoProto) -> None:
+        proto.MergeFromString(self.main.annotations.get(("tensor", tensor.name), b""))
         proto.name = self.name(tensor)
         declared = tensor.declared if isinstance(tensor, Variable) else None
         declared_shape = None if declared is None else type_from_proto(declared)[1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from convtool.graph.sizes import Size, is_static
 SMALL = 64  # elements; larger tensors are no shapes, and their values are not tracked
 Facts = tuple[Any, Sequence[Any] | None]  # a dtype, and a shape with None for unknown sizes
 _NOTHING: Facts = (None, None)
+_MISFITS = (ValueError, IndexError, ArithmeticError, onnx.shape_inference.InferenceError)
 _OPSETS = [onnx.helper.make_opsetid("", NEWEST), onnx.helper.make_opsetid("ai.onnx.ml", 5)]
 
 
@@ -35,13 +37,13 @@ def forget(graph: Graph) -> None:
 
 def infer_node(node: Node) -> None:
     """Fills in the node's outputs. Sets `node.problem` if its inputs do not fit."""
-    key = [_summary(tensor) for tensor in node.inputs]
+    key = tuple(chain.from_iterable(map(_summary, node.inputs)))
     if key == node.inferred_from and not node.bodies:
         return
     node.inferred_from, node.problem = key, None
     try:
         facts = _facts(node)
-    except (ValueError, IndexError, onnx.shape_inference.InferenceError) as error:
+    except _MISFITS as error:
         node.problem = str(error).rpartition("Error] ")[2].strip()
         facts = []
     for index, tensor in enumerate(node.outputs):
@@ -51,10 +53,11 @@ def infer_node(node: Node) -> None:
 
 
 def _summary(tensor: Tensor) -> tuple[Any, ...]:
-    values = tensor.contents
-    small = values is not None and values.size <= SMALL
-    listed = None if values is None or not small else tuple(values.reshape(-1).tolist())
-    return str(None) if tensor.dtype is None else tensor.dtype.name, tensor.shape, listed
+    values, listed = tensor.contents, None
+    if values is not None and values.size <= SMALL:
+        listed = tuple(values.flat) if values.dtype.hasobject else values.tobytes()
+    # The dtype's class, because NumPy takes None to equal float64.
+    return type(tensor.dtype), tensor.shape, listed
 
 
 def _learn(tensor: Variable, dtype: Any, shape: Sequence[Any] | None) -> None:
@@ -64,6 +67,9 @@ def _learn(tensor: Variable, dtype: Any, shape: Sequence[Any] | None) -> None:
     elif tensor.dtype is None and tensor.declared is not None:
         tensor.dtype = type_from_proto(tensor.declared)[0]
     if shape is None:
+        return
+    if tensor.shape is None and None not in shape:
+        tensor.shape = tuple(shape)
         return
     before = tensor.shape if tensor.rank == len(shape) else [None] * len(shape)
     dims = [
@@ -100,12 +106,12 @@ def _contents(node: Node) -> np.ndarray | None:
         values = np.array(part if node.op == "Shape" else sizes.volume(shape), dtype=object)
         return contents.settle(values, np.int64)
     output = node.output
-    if node.kind not in contents.KERNELS or not is_static(output.shape):
+    if node.kind not in contents.KERNELS or node.problem:
         return None
     operands = [tensor.contents for tensor in node.inputs]
     if any(t.name and values is None for t, values in zip(node.inputs, operands, strict=True)):
         return None
-    if not sizes.at_least(SMALL, sizes.volume(output.shape)):
+    if not is_static(output.shape) or not sizes.at_least(SMALL, sizes.volume(output.shape)):
         return None
     return contents.compute(node.kind, operands, node.attrs, output.dtype)
 
@@ -127,7 +133,9 @@ def _control_flow(node: Node) -> list[Facts]:
             for a, b in zip(node.inputs[2:], body.outputs[1:], strict=False)
         ]
         scanned = body.outputs[1 + len(carried) :]
-        return carried + [(t.dtype, t.shape and [None] * (1 + len(t.shape))) for t in scanned]
+        return carried + [
+            (t.dtype, None if t.shape is None else [None] * (1 + len(t.shape))) for t in scanned
+        ]
     return [(tensor.dtype, None) for tensor in body.outputs] if node.op == "Scan" else []
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from convtool.graph.sizes import Shape
+from convtool.graph.wires import Inputs, Outputs
 
 DOMAIN = "convtool"  # of the nodes that export spells out in standard operators
 OPSET = 21  # passes see every operator with the inputs and attributes of this opset, or later
@@ -30,10 +31,11 @@ class _ByIdentity:
 
 class _Tensor(_ByIdentity):
     name: str
-    inputs: list[Node]
-    outputs: list[Node]
+    inputs: tuple[Node, ...] = ()  # the producer
+    outputs: list[Node]  # the readers, once for each use
     shape: Any
     is_output = False  # of its graph; `tidy` keeps this up to date
+    __setattr__ = object.__setattr__
 
     @property
     def producer(self) -> Node | None:
@@ -49,11 +51,12 @@ class _Tensor(_ByIdentity):
 
     @property
     def sole_consumer(self) -> Node | None:
-        """The one node that reads this tensor, if nothing else does."""
+        """The one node that reads this tensor, if nothing else does and no subgraph is entered."""
         if self.is_output or not self.outputs:
             return None
         first = self.outputs[0]
-        return first if all(node is first for node in self.outputs) else None
+        is_near = not self.inputs or self.inputs[0].is_beside(first)
+        return first if is_near and all(node is first for node in self.outputs) else None
 
     @property
     def rank(self) -> int | None:
@@ -68,9 +71,11 @@ class Variable(_Tensor, gs.Variable):
     # The values of a small tensor that follows from shapes alone. Sizes make it an object array.
     contents: np.ndarray | None = None
     declared: Any = None  # the TypeProto that the file gives, for use where inference fails
+    type = "tensor_type"
 
     def __init__(self, name: str, dtype: Any = None, shape: Shape | None = None) -> None:
-        super().__init__(name, None if dtype is None else np.dtype(dtype), shape)
+        self.name, self.inputs, self.outputs = name, (), []
+        self.dtype, self.shape = None if dtype is None else np.dtype(dtype), shape
 
     @property
     def known(self) -> np.ndarray | None:
@@ -79,10 +84,22 @@ class Variable(_Tensor, gs.Variable):
 
 
 class Constant(_Tensor, gs.Constant):
-    values: np.ndarray
+    values: np.ndarray = np.empty(0)  # in place of GraphSurgeon's lazy property
+    data_location = _export_dtype = None
+    # If it was computed: the elements of the largest stored constant behind it.
+    grown_from: int | None = None
 
-    def __init__(self, name: str, values: Any) -> None:
-        super().__init__(name, np.asarray(values))
+    def __init__(self, name: str, values: Any, grown_from: int | None = None) -> None:
+        self.name, self.outputs, self.values = name, [], np.asarray(values)
+        self.grown_from = grown_from
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.values.dtype
 
     @property
     def known(self) -> np.ndarray:
@@ -103,8 +120,11 @@ class Node(_ByIdentity, gs.Node):
     attrs: dict[str, Any]
     inputs: list[Tensor]
     outputs: list[Variable]
+    origin: tuple[str, ...]  # the layers of the model as read behind this node
+    notes: dict[str, str]  # by rule: why it left this node alone
     inferred_from: Any = None  # lets `infer` skip a node whose inputs have not changed
     problem: str | None = None  # why `infer` found that this node cannot run
+    scope: Graph | None = None  # the graph that holds it, as of the last `tidy` or rewrite
 
     def __init__(
         self,
@@ -116,9 +136,19 @@ class Node(_ByIdentity, gs.Node):
         domain: str = "",
         origin: Sequence[str] = (),
     ) -> None:
-        super().__init__(op, name, attrs or {}, inputs, outputs, domain)
-        self.origin = tuple(origin) or (name,)  # the layers of the model as read behind this node
-        self.notes: dict[str, str] = {}  # by rule: why it left this node alone
+        set_field = super(gs.Node, self).__setattr__
+        set_field("op", op)
+        set_field("name", name)
+        set_field("domain", domain)
+        set_field("attrs", attrs or {})
+        set_field("inputs", Inputs(self, inputs))
+        set_field("outputs", Outputs(self, outputs))
+        set_field("origin", tuple(origin) or (name,))
+        set_field("notes", {})
+
+    def is_beside(self, other: Node) -> bool:
+        """Whether the two are in one graph; a node that is in none yet is beside any."""
+        return self.scope is other.scope or self.scope is None or other.scope is None
 
     @property
     def kind(self) -> str:
@@ -141,11 +171,13 @@ class Node(_ByIdentity, gs.Node):
 
     @property
     def bodies(self) -> list[Graph]:
-        return [value for value in self.attrs.values() if isinstance(value, Graph)]
+        return [v for v in self.attrs.values() if isinstance(v, Graph)] if self.attrs else []
 
     @property
     def reads(self) -> list[Tensor]:
         """The inputs, and the tensors that subgraphs take from outside."""
+        if not self.attrs:
+            return list(self.inputs)
         return [*self.inputs, *(tensor for body in self.bodies for tensor in body.captured())]
 
     def detach(self) -> None:
@@ -173,7 +205,9 @@ class Graph(_ByIdentity, gs.Graph):
         opset: int = OPSET,
     ) -> None:
         super().__init__(list(nodes), inputs, outputs, name, opset=opset)
-        self.header: Any = None  # a ModelProto with no graph: producer, metadata, other domains
+        self.header: Any = None  # a ModelProto with no nodes: producer, metadata, other domains
+        # Serialized doc strings and metadata, by "node" or "tensor" and the name as read.
+        self.annotations: dict[tuple[str, str], bytes] = {}
 
     def walk(self) -> Iterator[Node]:
         """Every node, those of subgraphs included."""
@@ -198,7 +232,7 @@ class Graph(_ByIdentity, gs.Graph):
         def twin(tensor: Tensor) -> Any:
             if tensor not in copies:
                 if isinstance(tensor, Constant):
-                    copies[tensor] = Constant(tensor.name, tensor.values)
+                    copies[tensor] = Constant(tensor.name, tensor.values, tensor.grown_from)
                 else:
                     copy = copies[tensor] = Variable(tensor.name, tensor.dtype, tensor.shape)
                     copy.contents, copy.declared = tensor.contents, tensor.declared
@@ -215,9 +249,11 @@ class Graph(_ByIdentity, gs.Graph):
                 node.op, node.name, attrs, inputs, outputs, node.domain, node.origin
             )
             copies[node].notes, copies[node].inferred_from = dict(node.notes), node.inferred_from
+            copies[node].scope, copies[node].problem = graph, node.problem
             graph.nodes.append(copies[node])
         graph.outputs = [twin(tensor) for tensor in self.outputs]
         graph.header, graph.doc_string = self.header, self.doc_string
+        graph.annotations = self.annotations
         return graph
 
 

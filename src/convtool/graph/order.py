@@ -10,6 +10,8 @@ def tidy(graph: Graph) -> None:
         tensor.is_output = True
     nodes = dict.fromkeys(node for node in graph.nodes if node.outputs)
     for node in nodes:
+        if node.scope is not graph:
+            node.scope = graph
         for body in node.bodies:
             tidy(body)
     needs = {
@@ -32,6 +34,9 @@ def _sorted(nodes: list[Node], needs: dict[Node, list[Node]]) -> list[Node]:
     done: dict[Node, None] = {}
     entered: set[Node] = set()
     for start in nodes:
+        if all(map(done.__contains__, needs[start])):
+            done[start] = None
+            continue
         stack = [start]
         while stack:
             node = stack[-1]

@@ -19,8 +19,10 @@ COMMUTATIVE = frozenset(["Add", "Mul", "Max", "Min", "And", "Or", "Equal"])
 LITERAL_TOLERANCE = 3e-5  # exporters write sqrt(2) with as few as five digits
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Match:
+    """Never changed: a longer match is a new one."""
+
     captures: dict[str, Any] = field(default_factory=dict)
     inner: tuple[Node, ...] = ()  # the matched nodes that a rewrite is meant to make dead
     nodes: tuple[Node, ...] = ()
@@ -36,6 +38,8 @@ class Match:
         for node in self.inner:
             for tensor in () if node is root else node.outputs:
                 if tensor.is_output or any(user not in self.nodes for user in tensor.outputs):
+                    return tensor
+                if not node.is_beside(root):  # a loop would repeat it
                     return tensor
         return None
 
@@ -125,17 +129,24 @@ class _Op(Pattern):
         return self.kinds
 
     def match(self, tensor: Tensor | None, so_far: Match) -> Iterator[Match]:
-        node = tensor and tensor.producer
-        if not node or node.output is not tensor or not self.kinds & {node.kind, ANY}:
+        node = tensor.producer if tensor is not None else None
+        if node is None or node.outputs[0] is not tensor:
             return
-        commutes = node.kind in COMMUTATIVE
-        if commutes and self.operands and len(node.inputs) != 2:
+        kind = node.kind
+        commutes = self.operands and kind in COMMUTATIVE
+        if (kind not in self.kinds and ANY not in self.kinds) or (
+            commutes and len(node.inputs) != 2
+        ):
             return
         inner = so_far.inner if self.shared else (*so_far.inner, node)
+        starts = Match(so_far.captures, inner, (*so_far.nodes, node)).bind(self.name, node)
+        if not self.operands:
+            yield from starts
+            return
         given = [node.input(index) for index in range(max(len(self.operands), 2))]
-        for start in Match(so_far.captures, inner, (*so_far.nodes, node)).bind(self.name, node):
+        for start in starts:
             yield from self._match_operands(given, start)
-            if commutes and self.operands and given[0] is not given[1]:
+            if commutes and given[0] is not given[1]:
                 yield from self._match_operands(given[::-1], start)
 
     def _match_operands(self, given: list[Any], so_far: Match, index: int = 0) -> Iterator[Match]:

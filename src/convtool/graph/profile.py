@@ -1,5 +1,6 @@
 """The range of shapes that each input may take."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -106,12 +107,12 @@ def describe(tensor: Any) -> str:
 
 def _example_flag(tensor: Variable) -> str:
     if tensor.shape is None:
-        return f"--shape {tensor.name}=MIN:OPT:MAX"
+        return "--shape " + shlex.quote(f"{tensor.name}=MIN:OPT:MAX")
     examples = [DEFAULT_BATCH] + [(32, 224, 640)] * len(tensor.shape)
     spans = [
         (d, d, d) if isinstance(d, int) else e for d, e in zip(tensor.shape, examples, strict=False)
     ]
-    return f"--shape {tensor.name}={_as_range(spans)}"
+    return "--shape " + shlex.quote(f"{tensor.name}={_as_range(spans)}")
 
 
 def apply_profile(graph: Graph, profile: Profile) -> None:

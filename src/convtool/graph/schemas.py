@@ -64,6 +64,7 @@ def allows(op: str, variable: str, dtype: np.dtype, opset: int = NEWEST) -> bool
     return f"tensor({onnx.TensorProto.DataType.Name(onnx_type(dtype)).lower()})" in allowed
 
 
+@cache
 def onnx_type(dtype: Any) -> int:
     return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 

@@ -115,6 +115,8 @@ def bounds(dim: Dim) -> tuple[int, int]:
 
 def at_least(a: Dim, b: Dim) -> bool:
     """Whether a >= b is certain."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a >= b
     return bounds(a - b)[0] >= 0
 
 
@@ -193,6 +195,8 @@ def _parts(size: Size) -> frozenset[Size]:
 
 
 def broadcast(*shapes: Shape) -> Shape:
+    if all(shape in (shapes[0], ()) for shape in shapes):
+        return tuple(shapes[0])
     result: list[Dim] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, dim in enumerate(shape, len(result) - len(shape)):

@@ -13,6 +13,7 @@ from convtool.passes.rule import Declined, Replacement, Rule, Site, Target, requ
 MOST_SWEEPS = 12
 MOST_REWRITES_PER_NODE = 2000  # far above any real expansion; stops rules that undo each other
 _VISITED = object()
+_NO_MATCH_YET = Match()
 
 
 def rewrite(graph: Graph, rules: Iterable[Rule], target: Target | None = None) -> Counter[str]:
@@ -49,6 +50,8 @@ class _Driver:
             node = pending.pop()
             if not node.outputs:
                 continue
+            if node.scope is not graph:
+                node.scope = graph
             infer_node(node)
             fresh = self.visit(node, memory)
             if fresh is None:
@@ -66,10 +69,8 @@ class _Driver:
         for rule in self.rules_for(node.kind):
             if node.notes:
                 node.notes.pop(rule.name, None)
-            for match in rule.pattern.match(node.output, Match()):
-                matched = dict.fromkeys((*reversed(match.inner), node))
-                origin = list(dict.fromkeys(name for part in matched for name in part.origin))
-                site = Site(node, origin, self.target, memory)
+            for match in rule.pattern.match(node.output, _NO_MATCH_YET):
+                site = Site(node, _origin(match, node), self.target, memory)
                 try:
                     replacements = _attempt(rule, match, site)
                 except Declined as refusal:
@@ -84,14 +85,22 @@ class _Driver:
         return None
 
 
+def _origin(match: Match, node: Node) -> Sequence[str]:
+    if len(match.inner) < 2:
+        return node.origin
+    matched = (*reversed(match.inner), node)
+    return list(dict.fromkeys(name for part in matched for name in part.origin))
+
+
 def _attempt(rule: Rule, match: Match, site: Site) -> dict[Variable, Tensor]:
     leak = match.leak(site.node)  # before the rule adds consumers of its own
-    result = rule.function(site, *(match.captures.get(name) for name in rule.parameters))
+    result = rule.function(site, *map(match.captures.get, rule.parameters))
     if result is None:
         return {}
     require(leak is None, f"'{leak and leak.name}' is also needed elsewhere")
     replacements = _by_output(site.node, result)
     for old, new in replacements.items():
+        require(not old.producer or old.producer.is_beside(site.node), "a subgraph reads it")
         require(_can_stand_for(new, old), "the result would have another shape or type")
     # An output of the graph may need an Identity to give it its name.
     node = site.node

@@ -86,7 +86,9 @@ def _resize(g: Emitter, node: Node) -> None:
     crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     if len(node.inputs) > 1 and not crops:
         node.inputs[1] = absent()
-    if node.input(3):
+    if (target := node.input(3)) and target.shape == (0,):
+        del node.inputs[3]
+    elif target:
         node.inputs[2] = absent()
 
 
@@ -116,16 +118,24 @@ def _group_norm(g: Emitter, node: Node) -> None:
         node.inputs[index] = g.Reshape(spread, [-1])
 
 
-def _without(name: str) -> Callable[[Emitter, Node], None]:
-    def drop(g: Emitter, node: Node) -> None:
-        node.attrs.pop(name, None)
+def _dropout(g: Emitter, node: Node) -> None:
+    node.attrs.pop("ratio", None)
 
-    return drop
+
+def _batch_norm(g: Emitter, node: Node) -> Variable | None:
+    """It used to have more outputs, and with `spatial=0` parameters for every position."""
+    if not any(tensor.is_used for tensor in node.outputs[1:]):
+        del node.outputs[1:]
+    x, *parameters = node.inputs
+    if node.attrs.pop("spatial", 1) or parameters[0].rank == 1:
+        return None
+    flat = g.like(node, g.Flatten(x), *(g.Reshape(tensor, [-1]) for tensor in parameters))
+    return g.Reshape(flat, g.Shape(x))
 
 
 _CHANGES: dict[str, tuple[int, Callable[[Emitter, Node], Any]]] = {
-    "BatchNormalization": (9, _without("spatial")),
-    "Dropout": (12, _without("ratio")),
+    "BatchNormalization": (14, _batch_norm),
+    "Dropout": (12, _dropout),
     "GridSample": (20, _grid_sample),
     "GroupNormalization": (21, _group_norm),
     "Hardmax": (13, _softmax),

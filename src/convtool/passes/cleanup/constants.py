@@ -12,7 +12,8 @@ from convtool.graph.sizes import is_static
 from convtool.passes.rule import Replacement, Site, require, rule
 
 FREE_ELEMENTS = 2**18  # a constant up to this size may be made from a smaller one
-MOST_GROWTH = 2
+MOST_GROWTH = 2  # in one step, over all operands
+MOST_TOTAL_GROWTH = 16  # in any number of steps, over the largest stored constant
 # TensorRT reads a model's quantization from these nodes, so they must stay.
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 
@@ -22,16 +23,20 @@ def fold_constants(g: Site, node: Node) -> Replacement:
     """Op(constants) -> constant, for sizes that the profile fixes too"""
     if len(node.outputs) == 1 and node.output.known is not None:
         return Constant(node.output.name, node.output.known)
-    given = [tensor for tensor in node.inputs if tensor.name]
-    if not given or node.op in QUANTIZERS or not all(isinstance(t, Constant) for t in given):
+    given = [tensor for tensor in node.inputs if isinstance(tensor, Constant)]
+    if not given or node.op in QUANTIZERS or len(given) < sum(bool(t.name) for t in node.inputs):
         return None
-    allowed = max(FREE_ELEMENTS, MOST_GROWTH * sum(map(elements, given)))
+    stored = max(tensor.grown_from or tensor.values.size for tensor in given)
+    grown = min(MOST_GROWTH * sum(map(elements, given)), MOST_TOTAL_GROWTH * stored)
+    allowed = max(FREE_ELEMENTS, grown)
     require(sum(map(elements, node.outputs)) <= allowed, "the constant would be too large")
     results = evaluate(node)
     if results is None:
         return None
     require(sum(values.size for values in results) <= allowed, "the constant would be too large")
-    return [Constant(t.name, values) for t, values in zip(node.outputs, results, strict=True)]
+    return [
+        Constant(t.name, values, stored) for t, values in zip(node.outputs, results, strict=True)
+    ]
 
 
 @rule(op("Reshape", value("x"), value("shape"), name="node"))
@@ -48,31 +53,25 @@ def fix_reshape_target(g: Site, node: Node, x: Tensor, shape: Tensor) -> Replace
 @rule(op("Shape", value("x"), name="node"))
 def take_shape_early(g: Site, node: Node, x: Tensor) -> Replacement:
     """Shape(Op(x)) -> Shape(x) where both have the same shape, which frees Op for fusion"""
-    if x.producer is None or x.shape is None or is_static(x.shape):
+    if x.shape is None or is_static(x.shape):
         return None
-    source = next((t for t in x.producer.inputs if t.name and t.shape == x.shape), None)
-    return None if source is None else g.like(node, source)
+    earliest = g.memory.setdefault(take_shape_early, {})  # keeps a long chain linear
+    path = [x]
+    while producer := path[-1].producer:
+        if (known := earliest.get(path[-1])) and known.is_used and known is not path[-1]:
+            path.append(known)
+        elif source := next((t for t in producer.inputs if t.name and t.shape == x.shape), None):
+            path.append(source)
+        else:
+            break
+    earliest.update(dict.fromkeys(path, path[-1]))
+    return None if path[-1] is x else g.like(node, path[-1])
 
 
-@rule(
-    op(
-        [
-            "Gather",
-            "Slice",
-            "Concat",
-            "Unsqueeze",
-            "Squeeze",
-            "Cast",
-            "Mul",
-            "Div",
-            "Add",
-            "Sub",
-            "Where",
-            "Reshape",
-        ],
-        name="node",
-    )
-)
+_ON_SIZES = "Gather Slice Concat Unsqueeze Squeeze Cast Mul Div Add Sub Where Reshape".split()
+
+
+@rule(op(_ON_SIZES, name="node"))
 def reuse_sizes(g: Site, node: Node) -> Replacement:
     """Sizes computed twice, by whatever route -> computed once"""
     contents = node.output.contents

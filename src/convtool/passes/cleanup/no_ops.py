@@ -66,7 +66,8 @@ def drop_neutral_operand(g: Site, node: Node, x: Tensor, c: Constant) -> Replace
     """x + 0, x - 0, x * 1, x / 1, x ** 1 -> x, unless the constant broadcasts x"""
     neutral = 0 if node.op in ("Add", "Sub") else 1
     keeps_shape = c.rank == 0 or _keeps_shape(node, x)
-    return x if keeps_shape and (c.values == neutral).all() else None
+    is_neutral = c.values.size and c.values.flat[0] == neutral and (c.values == neutral).all()
+    return x if keeps_shape and is_neutral else None
 
 
 @rule(op("Where", constant("condition"), value("a"), value("b"), name="node"))

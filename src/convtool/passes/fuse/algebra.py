@@ -46,6 +46,7 @@ def claim(g: Site, result: Tensor, *sources: Tensor) -> None:
             pending += tensor.producer.inputs
     for tensor in (t for node in nodes for t in node.outputs if t is not result):
         is_private = not tensor.is_output and all(user in nodes for user in tensor.outputs)
+        require(tensor.inputs[0].is_beside(g.node), f"'{tensor.name}' comes from an outer graph")
         require(is_private, f"'{tensor.name}' is also needed elsewhere")
     credit(g, *reversed(nodes))
 
