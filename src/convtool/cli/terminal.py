@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any
@@ -28,11 +29,47 @@ def echo_error(message: object) -> None:
     click.echo(f"{label} {printable(str(message))}", err=True)
 
 
+class Bars:
+    """A progress bar per job. `display` is rich's, or None where nobody watches."""
+
+    def __init__(self, display: Any = None) -> None:
+        self._display = display
+        self._tasks: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def show(self, job: str, stage: str | None, done: float | None) -> None:
+        """A stage of None ends the job."""
+        if self._display is None:
+            return
+        with self._lock:
+            if done is None and job in self._tasks:
+                self._display.remove_task(self._tasks.pop(job))
+            if stage is not None and job not in self._tasks:
+                self._tasks[job] = self._display.add_task(printable(f"{job}: {stage}"), total=None)
+            if done is not None:
+                self._display.update(self._tasks[job], total=1, completed=min(done, 0.99))
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """For printing between the bars' updates."""
+        if self._display is None:
+            yield
+            return
+        with self._lock:
+            for task in self._tasks.values():
+                self._display.update(task, visible=False)
+            self._display.refresh()
+            self._display.stop()
+            yield
+            self._display.start()
+            for task in self._tasks.values():
+                self._display.update(task, visible=True)
+
+
 @contextmanager
-def progress_bars() -> Iterator[Callable[[str, str | None, float | None], None]]:
-    """Yields `show(job, stage, done)`; a stage of None ends the job. Silent off a terminal."""
+def progress_bars() -> Iterator[Bars]:
     if not is_terminal(sys.stderr):
-        yield lambda job, stage, done: None
+        yield Bars()
         return
     from rich import progress
     from rich.console import Console
@@ -40,23 +77,13 @@ def progress_bars() -> Iterator[Callable[[str, str | None, float | None], None]]
     text = progress.TextColumn("{task.description}", markup=False)
     columns = progress.SpinnerColumn(), text, progress.BarColumn(), progress.TimeElapsedColumn()
     console = Console(stderr=True)
-    bars = progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
-    tasks: dict[str, progress.TaskID] = {}
-
-    def show(job: str, stage: str | None, done: float | None) -> None:
-        if done is None and job in tasks:
-            bars.remove_task(tasks.pop(job))
-        if stage is not None:
-            if job not in tasks:
-                tasks[job] = bars.add_task(printable(f"{job}: {stage}"), total=None)
-            if done is not None:
-                bars.update(tasks[job], total=1, completed=min(done, 0.99))
-
-    with bars:
-        yield show
+    with progress.Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False
+    ) as display:
+        yield Bars(display)
 
 
 @contextmanager
 def progress_bar(job: str) -> Iterator[Listener]:
-    with progress_bars() as show:
-        yield partial(show, job)
+    with progress_bars() as bars:
+        yield partial(bars.show, job)

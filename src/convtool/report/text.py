@@ -1,11 +1,12 @@
 """The summary of a build, for a terminal."""
 
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from convtool.options import format_size
 from convtool.record import Check, Latency, Port, Record
+from convtool.report.outcome import Outcome
 
 WIDTH = 100
 MOST_LISTED = 8
@@ -28,7 +29,7 @@ def _first(items: Sequence[str], most: int = MOST_LISTED) -> list[str]:
 
 def _tally(counts: Mapping[str, int]) -> list[str]:
     ranked = sorted(counts.items(), key=lambda item: -item[1])
-    return [", ".join(_first([f"{name} ({count})" for name, count in ranked]))] if counts else []
+    return [", ".join(_first([f"{name}({count})" for name, count in ranked]))] if counts else []
 
 
 def _ports(ports: Iterable[Port]) -> list[str]:
@@ -120,3 +121,23 @@ def table(content: Rows) -> str:
 
 def summary(record: Record) -> str:
     return f"{printable(headline(record))}\n{table(rows(record))}"
+
+
+def describe_outcome(outcome: Outcome) -> str:
+    """The summary, with the gates and what was written. Empty if the build did not get so far."""
+    if outcome.record is None:
+        return ""
+    origin = " (cached)" if outcome.cached else ""
+    written = f"{outcome.output}, in {outcome.seconds:.1f} s"
+    gates = [v for v in outcome.verdicts if not v.gate.startswith("accuracy")]  # shown above
+    content = rows(outcome.record) | {
+        "gates": [f"{v.gate} {v.status}: {v.detail}" for v in gates],
+        "written": [written] if outcome.passed else [],
+    }
+    return f"{printable(headline(outcome.record))}{origin}\n{table(content)}"
+
+
+def tally_outcomes(outcomes: Sequence[Outcome]) -> str:
+    counts = Counter[str](outcome.status for outcome in outcomes)
+    words = {"passed": "passed", "failed": "failed a gate", "error": "could not be built"}
+    return ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status])
