@@ -34,7 +34,8 @@ convnet (float[batch, 3, 32, 32] image) => (float[batch, 10] logits)
 
 # One transformer block with a free batch size and length, a padding mask and a spelled-out GELU.
 ENCODER = """
-encoder (int64[batch, length] tokens, int64[batch, length] mask) => (float[batch, length, 32] hidden)
+encoder (int64[batch, length] tokens, int64[batch, length] mask)
+    => (float[batch, length, 32] hidden)
 <int64[4] heads = {0, 0, 2, 16}, int64[3] merged = {0, 0, 32}, int64[2] axes = {1, 2},
  float one = {1}, float half = {0.5}, float root2 = {1.4142135}, float four = {4},
  float least = {-3.4028235e38}>
