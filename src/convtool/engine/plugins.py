@@ -11,7 +11,7 @@ from pathlib import Path
 from convtool.engine.runtime import Runtime
 from convtool.errors import MachineError
 from convtool.files import writing
-from convtool.plugins.spec import FIELDS, VERSION
+from convtool.plugins.spec import FIELDS
 
 FIRST_RTX_WITH_PLUGINS = (1, 7)
 _RTX_LIBRARY = "libtensorrt_rtx.so"
@@ -47,7 +47,6 @@ def imports_plugins(runtime: Runtime) -> bool:
 
 def register_plugins(runtime: Runtime, will_run: bool = False) -> None:
     """Does nothing the second time. Building under `tensorrt` runs the plugins, to time them."""
-    from convtool.engine.plugin_classes import creators
     from convtool.plugins.compiler import require_nvrtc
 
     trt = runtime.load()
@@ -58,10 +57,15 @@ def register_plugins(runtime: Runtime, will_run: bool = False) -> None:
         )
     if will_run or not runtime.is_rtx:
         require_nvrtc()  # now, because TensorRT swallows what a plugin raises
-    registry = trt.get_plugin_registry()
-    for name, creator in creators(runtime).items():
-        if registry.get_creator(name, VERSION, "") is None:
-            registry.register_creator(creator, "")
+    _register_once(runtime)
+
+
+@cache
+def _register_once(runtime: Runtime) -> None:
+    from convtool.engine.plugin_classes import creators
+
+    for creator in creators(runtime).values():
+        runtime.load().get_plugin_registry().register_creator(creator, "")
 
 
 def register_plugins_for(runtime: Runtime, plan: bytes) -> None:

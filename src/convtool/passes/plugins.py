@@ -19,7 +19,7 @@ from convtool.options import Options
 from convtool.passes import fuse
 from convtool.passes.driver import rewrite
 from convtool.passes.rule import Declined, require
-from convtool.plugins.spec import GELU, PRELU, Axes, Spec
+from convtool.plugins.spec import FIELDS, GELU, PRELU, Axes, Spec
 
 DOMAIN = "trt.plugins"
 _OPERATORS = {"gelu": "Gelu", "prelu": "PRelu"}
@@ -129,7 +129,7 @@ def _wide_source(g: Emitter, result: Variable) -> Variable:
 def with_definitions(graph: Graph) -> Graph:
     """A copy in which each plugin node is what its fields tell the kernel to compute."""
     graph = graph.clone()
-    for node in [node for node in graph.nodes if node.domain == DOMAIN]:
+    for node in [node for node in graph.nodes if node.domain == DOMAIN and node.op in FIELDS]:
         g, result = Emitter(node.name, node.origin), node.output
         spec = Spec.from_fields(node.op, node.attrs)
         x, *others = (g.cast(tensor, FLOAT32) for tensor in node.inputs)
