@@ -36,7 +36,10 @@ def _listed(node: Node, index: int, default: Any = None) -> Any:
     return None if tensor.contents is None else tensor.contents.reshape(-1).tolist()
 
 
-@_shape_of(*POINTWISE, "Cast", "Softmax", "LogSoftmax")
+_PLUGINS = ("trt.plugins.ConvtoolGelu", "trt.plugins.ConvtoolPrelu")
+
+
+@_shape_of(*POINTWISE, *_PLUGINS, "Cast", "Softmax", "LogSoftmax")
 def _same(node: Node) -> Partial:
     return node.inputs[0].shape
 

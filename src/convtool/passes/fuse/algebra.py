@@ -1,7 +1,7 @@
 """Reading arithmetic as a formula, so that one rule covers every way to bracket and order it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -148,6 +148,12 @@ def along(values: np.ndarray, axis: int, count: int) -> np.ndarray | None:
     size = values.shape[axis] if values.ndim >= -axis else 1
     is_vector = values.size == size and size in (1, count)
     return np.broadcast_to(values.reshape(-1), count) if is_vector else None
+
+
+def untransposed(values: np.ndarray, order: Sequence[int]) -> np.ndarray:
+    """What broadcasts before a Transpose as `values` do after it."""
+    padded = values.reshape((1,) * (len(order) - values.ndim) + values.shape)
+    return padded.transpose(np.argsort(order))
 
 
 def _growing(total: Affine) -> Iterator[Affine]:

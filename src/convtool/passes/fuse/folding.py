@@ -6,7 +6,18 @@ import numpy as np
 
 from convtool.graph.ir import FLOAT_TYPES, Node, Tensor
 from convtool.graph.schemas import LOGIC
-from convtool.passes.fuse.algebra import AFFINE, Affine, credit, longest_run, made_by, root
+from convtool.passes.cleanup.chains import permutation
+from convtool.passes.fuse.algebra import (
+    AFFINE,
+    Affine,
+    affine_step,
+    claim,
+    credit,
+    longest_run,
+    made_by,
+    root,
+    untransposed,
+)
 from convtool.passes.fuse.gated import HARD_SWISH, SWISH
 from convtool.passes.fuse.linear import Layer, is_quantized, layer_of, stored
 from convtool.passes.rule import Replacement, Site, require, rule
@@ -52,6 +63,26 @@ def fold_batch_norm(g: Site, node: Node) -> Replacement:
 def fold_scale_and_shift(g: Site, node: Node) -> Replacement:
     """Conv(x) * scale + shift -> Conv(x), for ConvTranspose, Gemm and MatMul too"""
     return _fold_backwards(g, node)
+
+
+@rule(root("Mul", "Div"))
+def fold_through_transpose(g: Site, node: Node) -> Replacement:
+    """Transpose(MatMul(x, w) + bias) * scale -> Transpose(MatMul(x, w) + bias), for Conv too"""
+    transpose = _source(node)
+    if transpose is None or transpose.kind != "Transpose" or not (order := permutation(transpose)):
+        return None
+    inner = transpose.inputs[0]
+    bias = affine_step(made_by(inner, "Add")) or Affine(inner, inner)
+    layer, step = layer_of(bias.x.producer), affine_step(node)
+    if layer is None or step is None:
+        return None
+    run = bias.then(replace(step, scale=untransposed(step.scale, order)))
+    require(layer.per_output(run), "the constant varies along another axis than the channels")
+    claim(g, node.output, *layer.node.inputs)
+    y = _followed_by(layer, run).emit(g, *run.nodes)
+    credit(g, transpose)
+    g.name = transpose.name
+    return g.like(transpose, y)
 
 
 def _is_moderate(run: Affine) -> bool:
@@ -150,6 +181,7 @@ def split_batch_norm(g: Site, node: Node) -> Replacement:
 RULES = [
     fold_batch_norm,
     fold_scale_and_shift,
+    fold_through_transpose,
     fold_into_next_layer,
     fold_through_activation,
     merge_scales_and_shifts,

@@ -23,6 +23,7 @@ from convtool.passes.fuse.algebra import (
     longest_run,
     made_by,
     root,
+    untransposed,
 )
 from convtool.passes.fuse.linear import stored
 from convtool.passes.rule import Replacement, Site, require, rule
@@ -197,10 +198,10 @@ def fold_into_norm(g: Site, node: Node) -> Replacement:
     if scale is None or bias is None:
         return None
     first = norm.attrs.get("axis", -1) % len(shape)
-    order = np.argsort((transpose and permutation(transpose)) or range(len(shape)))
+    order = (transpose and permutation(transpose)) or range(len(shape))
 
     def as_parameter(values: np.ndarray) -> np.ndarray | None:
-        values = values.reshape((1,) * (len(shape) - values.ndim) + values.shape).transpose(order)
+        values = untransposed(values, order)
         return values.reshape(values.shape[first:]) if {*values.shape[:first]} <= {1} else None
 
     def is_absorbed(run: Affine) -> bool:

@@ -157,6 +157,10 @@ def _value_at(point: float, tensor: Tensor, x: Tensor, depth: int = DEPTH - 2) -
         return function(*values)
 
 
+def _wants_prelu(g: Site) -> bool:
+    return "prelu" in g.target.options.plugins
+
+
 @rule(root("Add", "Sub", "Max", "Min", "Where"))
 def recognise_leaky_relu(g: Site, node: Node) -> Replacement:
     """Max(x, a * x), Where(x > 0, x, a * x), Relu(x) - a * Relu(-x) -> LeakyRelu or PRelu"""
@@ -179,12 +183,17 @@ def recognise_leaky_relu(g: Site, node: Node) -> Replacement:
     claim(g, node.output, x)
     if not slope.any():
         return g.Relu(x)
-    return g.LeakyRelu(x, alpha=slope.item()) if slope.size == 1 else g.PRelu(x, slope)
+    return (
+        g.LeakyRelu(x, alpha=slope.item())
+        if slope.size == 1 and not _wants_prelu(g)
+        else g.PRelu(x, slope)
+    )
 
 
 @rule(op("PRelu", x, scalar("slope")))
 def simplify_prelu(g: Site, x: Tensor, slope: float) -> Replacement:
     """PRelu(x, one slope) -> LeakyRelu(x)"""
+    require(not _wants_prelu(g), "--plugins asks for it as a PReLU")
     return g.LeakyRelu(x, alpha=float(slope)) if x.dtype in ENGINE_FLOATS else None
 
 
