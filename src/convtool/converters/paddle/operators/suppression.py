@@ -1,0 +1,160 @@
+"""Non-maximum suppression.
+
+NonMaxSuppression is the only operator here whose result's size depends on the data, so padding it
+gives the whole graph fixed sizes. Its padded rows have negative indices, and get the class -1.
+"""
+
+import numpy as np
+
+from convtool.converters.emitting import Extent
+from convtool.converters.paddle.layer import Layer, UnsupportedError, Value, operator
+from convtool.converters.paddle.operators.creation import filled, positions
+from convtool.converters.paddle.operators.detection import last_axis
+from convtool.graph.ir import Tensor
+
+_DROPPED = -1e4  # below every score, and within float16
+
+
+def _at_most(g: Layer, limit: int, size: Extent) -> Tensor:
+    if limit < 0:
+        return g.sizes([size])
+    return g.sizes([min(limit, size)]) if isinstance(size, int) else g.Min(size, [limit])
+
+
+def _foreground(g: Layer, scores: Tensor, background: int) -> Tensor:
+    if background < 0:
+        return scores
+    classes = g.Unsqueeze(positions(g, g.size_of(scores, 1)), [1])
+    return g.Where(g.Equal(classes, background), _DROPPED, scores)
+
+
+def _best_per_image(
+    g: Layer, boxes: Tensor, scores: Tensor, members: Tensor | None, limit: int, by_class: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Paddle's three results: rows of class, score and box; the boxes' indices; rows per image.
+
+    `scores` is [N, class, candidate], and `members` tells each candidate's box.
+    """
+    flat = g.Flatten(scores, axis=1)
+    count, width = _at_most(g, limit, g.size_of(flat, 1)), g.sizes([g.size_of(scores, 2)])
+    best, cells = g.multi("TopK", 2, flat, count, axis=1)
+    ranks = positions(g, count)
+    if by_class:
+        keys = g.cast(g.Add(g.Mul(g.Div(cells, width), count), ranks), np.int32)
+        order = g.multi("TopK", 2, keys, count, axis=1, largest=0)[1]
+        best, cells = (g.GatherElements(t, order, axis=1) for t in (best, cells))
+    classes = g.Div(cells, width)
+    if members is None:
+        chosen = g.Sub(cells, g.Mul(classes, width))
+    else:
+        chosen = g.GatherElements(g.Flatten(members, axis=1), cells, axis=1)
+
+    # Suppression at an overlap of 1 drops nothing but the empty places, and keeps the order.
+    priority = g.Where(g.Greater(best, _DROPPED), g.cast(g.Sub(count, ranks), np.float32), 0)
+    squares = g.Expand(np.array([0, 0, 1, 1], np.float32), g.sizes([g.Shape(best), 4]))
+    kept = g.NonMaxSuppression(squares, g.Unsqueeze(priority, [1]), count, [1.0], [0.5])
+    images = last_axis(g, kept, 0, 1)
+    places = g.Add(g.Mul(images, count), last_axis(g, kept, 2, 3))
+    is_padding = g.Less(images, 0)
+
+    def picked(values: Tensor) -> Tensor:
+        return g.Gather(g.Reshape(values, [-1]), g.Where(is_padding, 0, places))
+
+    index = g.Add(g.Mul(g.Max(images, 0), g.sizes([g.size_of(boxes, 1)])), picked(chosen))
+    corners = g.Gather(g.Reshape(boxes, [-1, 4]), g.Squeeze(index, [1]))
+    rows = g.Concat(g.cast(picked(classes), boxes.dtype), picked(best), corners, axis=1)
+    is_own = g.Equal(images, positions(g, g.size_of(boxes, 0)))
+    return (
+        g.Where(is_padding, [-1, 0, 0, 0, 0, 0], rows),
+        g.cast(g.Where(is_padding, -1, index), np.int32),
+        g.ReduceSum(g.cast(is_own, np.int32), [0], keepdims=0),
+    )
+
+
+def _inclusive(g: Layer, boxes: Tensor, normalized: bool) -> Tensor:
+    """In pixels, a box includes its last row and column."""
+    return boxes if normalized else g.Add(boxes, [0, 0, 1, 1])
+
+
+@operator("multiclass_nms3", "multiclass_nms2", "multiclass_nms")
+def multiclass_nms(
+    g: Layer,
+    bboxes: Tensor,
+    scores: Tensor,
+    rois_num: Value = None,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1.0,
+    background_label: int = 0,
+) -> tuple[Tensor, ...]:
+    if len(scores.shape) != 3:
+        raise UnsupportedError("each class has boxes of its own, as in two-stage detectors")
+    if nms_eta < 1 and nms_threshold > 0.5:
+        raise UnsupportedError("its threshold adapts (nms_eta), and ONNX's is fixed")
+    scores, candidates = _foreground(g, scores, background_label), g.size_of(scores, 2)
+    if nms_top_k >= 0 and not (isinstance(candidates, int) and candidates <= nms_top_k):
+        top = g.multi("TopK", 2, scores, _at_most(g, nms_top_k, candidates), axis=2)[0]
+        scores = g.Where(g.Less(scores, g.ReduceMin(top, [2])), _DROPPED, scores)
+    limits = [limit for limit in (nms_top_k, keep_top_k) if limit >= 0]
+    selected = g.NonMaxSuppression(
+        g.cast(_inclusive(g, bboxes, normalized), np.float32),
+        g.cast(scores, np.float32),
+        [min(limits)] if limits else g.sizes([candidates]),
+        [float(nms_threshold)],
+        [max(float(score_threshold), _DROPPED)],
+    )
+    # One more image takes the padded rows.
+    shape = g.Add(g.Shape(scores), [1, 0, 0])
+    places = g.Where(g.Less(last_axis(g, selected, 0, 1), 0), g.Sub(shape, 1), selected)
+    values = g.GatherND(scores, g.Max(selected, 0))
+    survivors = g.ScatterND(filled(g, shape, _DROPPED, scores.dtype), places, values)
+    return _best_per_image(g, bboxes, g.Slice(survivors, [0], [-1], [0]), None, keep_top_k, True)
+
+
+@operator("matrix_nms")
+def matrix_nms(
+    g: Layer,
+    bboxes: Tensor,
+    scores: Tensor,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    post_threshold: float = 0.0,
+    use_gaussian: bool = False,
+    gaussian_sigma: float = 2.0,
+    background_label: int = 0,
+    normalized: bool = True,
+) -> tuple[Tensor, ...]:
+    """Each score decays with its box's overlap with better boxes of the same class."""
+    count = _at_most(g, nms_top_k, g.size_of(scores, 2))
+    ranked, members = g.multi("TopK", 2, _foreground(g, scores, background_label), count, axis=2)
+    boxes = g.GatherND(_inclusive(g, bboxes, normalized), g.Unsqueeze(members, [3]), batch_dims=1)
+    ranks = positions(g, count)
+    is_better = g.Less(ranks, g.Unsqueeze(ranks, [1]))  # [box, other box]
+    overlaps = g.Where(is_better, _overlaps(g, boxes), 0)
+    worst = g.Unsqueeze(g.ReduceMax(overlaps, [3], keepdims=0), [2])
+    if use_gaussian:
+        decay = g.Exp(g.Mul(g.Sub(g.Mul(worst, worst), g.Mul(overlaps, overlaps)), gaussian_sigma))
+    else:
+        decay = g.Div(g.Sub(1, overlaps), g.Max(g.Sub(1, worst), 1e-20))
+    decayed = g.Mul(ranked, g.ReduceMin(g.Where(is_better, decay, 1), [3], keepdims=0))
+    is_kept = g.And(g.Greater(ranked, score_threshold), g.Greater(decayed, post_threshold))
+    return _best_per_image(
+        g, bboxes, g.Where(is_kept, decayed, _DROPPED), members, keep_top_k, False
+    )
+
+
+def _overlaps(g: Layer, boxes: Tensor) -> Tensor:
+    """Intersection over union, of every pair along the last axis but one."""
+
+    def area(low: Tensor, high: Tensor) -> Tensor:
+        return g.ReduceProd(g.Relu(g.Sub(high, low)), [-1], keepdims=0)
+
+    a, b = ([last_axis(g, g.Unsqueeze(boxes, [i]), s, s + 2) for s in (0, 2)] for i in (-2, -3))
+    common = area(g.Max(a[0], b[0]), g.Min(a[1], b[1]))
+    return g.Div(common, g.Max(g.Sub(g.Add(area(*a), area(*b)), common), 1e-20))
