@@ -12,6 +12,7 @@ from convtool.cli.flags import flag, section
 from convtool.cli.inspect_flags import adapting, as_json, refuse_overwriting
 from convtool.cli.terminal import is_terminal, styled
 from convtool.errors import InputError
+from convtool.files import write_whole
 from convtool.report import difference, layer_table, listing, selection
 from convtool.report.manifest import manifest_path
 from convtool.report.measured import as_json as dump_json
@@ -45,6 +46,7 @@ HOT_SHARE = 0.05  # of the time; such kernels stand out
     flag("--top N", "Only the first N layers.", type=click.IntRange(1)),
     as_json,
     flag("--csv", "Print CSV."),
+    flag("--html FILE", "Write one page that works offline, with the graph and a table."),
 )
 def inspect(path: Path, **given: Any) -> None:
     """List the layers of a model, or the kernels of an engine.
@@ -77,6 +79,11 @@ def inspect(path: Path, **given: Any) -> None:
         return
     whole = inspection.inspect(source, **given)
     shown = selection.select(whole, *choice)
+    if page:
+        from convtool.report.html import to_html
+
+        write_whole(page, to_html(whole))
+        click.echo(f"wrote {click.format_filename(page)}", err=True)
     if layer is not None:
         click.echo(why(whole, layer))
     elif wants_json:
