@@ -6,10 +6,12 @@ so parallel jobs need no lock. Whatever goes wrong here costs a cold build and n
 
 import hashlib
 import json
+import mmap
 import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -71,7 +73,11 @@ class BuildCache:
     """
 
     def __init__(
-        self, model: ModelPaths, options: Options, written: Iterable[str], machine: object
+        self,
+        model: ModelPaths,
+        options: Options,
+        written: Iterable[str],
+        machine: Callable[[], object],
     ) -> None:
         """`written` are the options whose files this build writes rather than reads."""
         self._folder, self._limit = cache_folder("builds"), size_limit()
@@ -81,14 +87,16 @@ class BuildCache:
         chosen = {k: v for k, v in vars(options).items() if k not in _BESIDE_THE_POINT}
         chosen |= dict.fromkeys(written, "written")
         self._key: str | None = None
-        with suppress(OSError, InputError, TypeError, ValueError, RuntimeError):
-            # What cannot be read is left to the build, which says what is wrong with it.
+        # What cannot be read is left to the build, which says what is wrong with it.
+        unreadable = OSError, InputError, TypeError, ValueError, RuntimeError
+        with suppress(*unreadable), ThreadPoolExecutor(1) as aside:
             if isinstance(options.inputs, Path):
                 is_folder, files = options.inputs.is_dir(), sample_files(options.inputs)
                 chosen["inputs"] = [(f.name if is_folder else f.suffix, f) for f in files]
             named = [(self._role(file), file) for file in model.files]
-            code = [version.__version__, _own_source(), _libraries(), repr(machine)]
-            self._key = _digest([code, self._content([model.format, named, chosen])])
+            content = aside.submit(self._content, [model.format, named, chosen])
+            code = [version.__version__, _own_source(), _libraries(), repr(machine())]
+            self._key = _digest([code, content.result()])
 
     def _role(self, file: Path) -> str:
         roles = {self._model.graph: "", self._model.weights: "/weights", self._model.config: "/yml"}
@@ -200,7 +208,7 @@ class Entry:
                 for role, path in wanted.items()
                 if role in self.hashes
             )
-        except OSError:
+        except (OSError, ValueError):  # gone, or empty
             is_whole = False
         if not is_whole:
             for path in wanted.values():
@@ -213,9 +221,12 @@ class Entry:
 
 def _copy(source: Path, destination: Path) -> str:
     """Returns the hash of what was copied. An OSError is the source's fault."""
-    digest = hashlib.sha256()
-    with source.open("rb") as original, writing(destination), destination.open("wb") as copy:
-        while block := original.read(2**20):
-            digest.update(block)
-            copy.write(block)
-    return digest.hexdigest()
+    with (
+        source.open("rb") as original,
+        mmap.mmap(original.fileno(), 0, access=mmap.ACCESS_READ) as content,
+        ThreadPoolExecutor(1) as aside,
+    ):
+        digest = aside.submit(lambda: hashlib.sha256(content).hexdigest())
+        with writing(destination):
+            destination.write_bytes(content)
+        return digest.result()

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from convtool import gates
 from convtool.cache import BuildCache
-from convtool.engine import cuda
 from convtool.engine.runtime import choose_runtime
 from convtool.engine.worker import Worker, WorkerDied
 from convtool.errors import ConvtoolError, InputError, MachineError
@@ -101,6 +100,12 @@ def attempt(job: Job, on_progress: Listener | None = None, timed: bool = False) 
     return outcome
 
 
+def _find_gpu() -> object:
+    from convtool.engine import cuda  # slow enough to be worth importing while files are hashed
+
+    return cuda.find_gpu()
+
+
 class _Attempt:
     def __init__(
         self, job: Job, outcome: Outcome, drafts: Publication, worker: Worker, progress: Progress
@@ -145,10 +150,10 @@ class _Attempt:
                     flag = name.replace("_", "-")
                     raise InputError(f"--{flag} judges an engine, and `optimize` builds none")
             return None
-        self.worker.runtime.require()
+        (runtime := self.worker.runtime).require()
         if paths is None or not options.cache:  # a loaded model may have been edited
             return None
-        return BuildCache(paths, options, self.by_products, (self.worker.runtime, cuda.find_gpu()))
+        return BuildCache(paths, options, self.by_products, lambda: (runtime, _find_gpu()))
 
     def _baseline(self) -> Record | None:
         records = read_report(self.options.baseline) if self.options.baseline else {}
@@ -211,7 +216,7 @@ class _Attempt:
         record.latency = None
         if record.engine is None:
             return "no engine was built"
-        if cuda.find_gpu() is None:
+        if _find_gpu() is None:
             return "this machine has no NVIDIA GPU"
         self._start_worker()
         from convtool.measure import engine_inputs

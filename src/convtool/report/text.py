@@ -80,7 +80,13 @@ def _engine(record: Record) -> list[str]:
         return []
     runtime = {"rtx": "TensorRT-RTX", "tensorrt": "TensorRT"}[engine.runtime]
     size = format_size(engine.size)
-    return [f"{size}; loads in {runtime} {engine.runtime_version} on {engine.gpus}"]
+    lines = [f"{size}; loads in {runtime} {engine.runtime_version} on {engine.gpus}"]
+    if engine.plugins:
+        lines.append(
+            f"holds plugins ({', '.join(engine.plugins)}): another Python program must call "
+            "convtool.register_plugins() before loading it"
+        )
+    return lines
 
 
 def rows(record: Record) -> Rows:
