@@ -11,7 +11,6 @@ from typing import Any
 
 from convtool.graph.emit import Emitter
 from convtool.graph.ir import DOMAIN, Graph, Node, Tensor, Variable
-from convtool.graph.order import tidy
 
 FUSED = f"{DOMAIN}.Fused"
 PREVIOUS = -1
@@ -71,14 +70,13 @@ def spell(g: Emitter, kind: str, operands: Sequence[Tensor], attrs: dict[str, An
     return g.op(kind, *operands, **attrs)
 
 
-def spelled_out(graph: Graph) -> Graph:
-    """The graph in standard operators: a copy, unless it has no other ones."""
-    if not any(node.domain == DOMAIN for node in graph.walk()):
-        return graph
-    copy = graph.clone()
-    spell_in_place(copy)
-    tidy(copy)
-    return copy
+def spelled(node: Node, operands: Sequence[Tensor]) -> list[Node]:
+    """One of convtool's own nodes as new, standard ones, which read `operands`."""
+    g = Emitter(node.name, node.origin)
+    spell(g, node.kind, operands, node.attrs)
+    for later in g.nodes[1:]:
+        later.name = f"{node.name}/{later.op}"
+    return g.nodes
 
 
 def spell_in_place(graph: Graph) -> None:
@@ -89,11 +87,8 @@ def spell_in_place(graph: Graph) -> None:
         if node.domain != DOMAIN:
             nodes.append(node)
             continue
-        g, output = Emitter(node.name, node.origin), node.output
-        spell(g, node.kind, node.inputs, node.attrs)
+        parts, output = spelled(node, node.inputs), node.output
         node.detach()
-        g.nodes[-1].outputs = [output]
-        for later in g.nodes[1:]:
-            later.name = f"{node.name}/{later.op}"
-        nodes += g.nodes
+        parts[-1].outputs = [output]
+        nodes += parts
     graph.nodes = nodes

@@ -10,8 +10,8 @@ import onnx
 
 from convtool.files import staged
 from convtool.graph import wire_format
-from convtool.graph.composite import spelled_out
-from convtool.graph.ir import FLOAT_TYPES, OPSET, Constant, Graph, Node, Tensor, Variable
+from convtool.graph.composite import spelled
+from convtool.graph.ir import DOMAIN, FLOAT_TYPES, OPSET, Constant, Graph, Node, Tensor, Variable
 from convtool.graph.protos import attributes_to_protos, type_from_proto
 from convtool.graph.schemas import onnx_type, opset_needed
 from convtool.graph.sizes import Size
@@ -84,20 +84,19 @@ def _bytes_of(values: np.ndarray) -> memoryview:
 
 
 def export(graph: Graph) -> Exported:
-    graph = spelled_out(graph)
     model = onnx.ModelProto()
     if graph.header is not None:
         model.CopyFrom(graph.header)
     model.producer_name = model.producer_name or "convtool"
     exported = Exported(model)
-    _Writer(exported, graph).write(graph, model.graph)
+    writer = _Writer(exported, graph)
+    writer.write(graph, model.graph)
 
     versions = {entry.domain: entry.version for entry in model.opset_import}
     # An upgraded graph has the same meaning in every later opset; one as read keeps its own.
-    upgraded = graph.opset >= OPSET
-    versions[""] = max(map(opset_needed, graph.walk()), default=OPSET) if upgraded else graph.opset
+    versions[""] = writer.opset if graph.opset >= OPSET else graph.opset
     del model.opset_import[:]
-    for domain in sorted({"", *(node.domain for node in graph.walk())}):
+    for domain in sorted(writer.domains):
         model.opset_import.add(domain=domain, version=versions.get(domain, 1))
     model.ir_version = max(onnx.helper.find_min_ir_version_for(model.opset_import, True), 7)
     return exported
@@ -121,6 +120,7 @@ class _Writer:
     def __init__(self, exported: Exported, main: Graph) -> None:
         self.exported, self.main = exported, main
         self.tensor_names, self.node_names = _Names(), _Names()
+        self.opset, self.domains = OPSET, {""}  # that the nodes written so far need
         self.names: dict[Tensor, str] = {}
         self.input_sizes = {dim for tensor in main.inputs for dim in tensor.shape or ()}
         for tensor in (*main.inputs, *main.outputs):
@@ -148,7 +148,10 @@ class _Writer:
         for tensor in graph.inputs:
             self.describe(tensor, proto.input.add())
         for node in graph.nodes:
-            self.write_node(node, proto.node.add())
+            if node.domain == DOMAIN:
+                self.write_spelled(node, proto)
+            else:
+                self.write_node(node, proto.node.add())
         own_nodes = set() if graph is self.main else set(graph.nodes)
         for output in graph.outputs:
             if graph is not self.main and output.producer not in own_nodes:
@@ -158,7 +161,22 @@ class _Writer:
                 proto.node.add(op_type="Identity", input=names[0], output=names[1])
             self.describe(output, proto.output.add())
 
+    def write_spelled(self, node: Node, proto: onnx.GraphProto) -> None:
+        """Spells the node on stand-ins, so that the graph is neither copied nor changed."""
+        operands = [Variable(tensor.name, tensor.dtype) for tensor in node.inputs]
+        parts = spelled(node, operands)
+        real = [*node.inputs, node.output]
+        self.names.update(zip([*operands, parts[-1].output], map(self.name, real), strict=True))
+        for part in parts:
+            self.write_node(part, proto.node.add())
+        for part in parts:
+            for tensor in (*part.inputs, *part.outputs):
+                self.names.pop(tensor, None)
+            part.detach()
+
     def write_node(self, node: Node, proto: onnx.NodeProto) -> None:
+        self.opset = max(self.opset, opset_needed(node))
+        self.domains.add(node.domain)
         proto.MergeFromString(self.main.annotations.get(("node", node.origin[0]), b""))
         proto.name, proto.op_type = self.node_names.claim(node.name or node.op), node.op
         if node.domain:

@@ -14,7 +14,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from convtool.graph.sizes import Shape
-from convtool.graph.wires import Inputs, Outputs
+from convtool.graph.wires import Inputs, Outputs, wires_property
 
 DOMAIN = "convtool"  # of the nodes that export spells out in standard operators
 OPSET = 21  # passes see every operator with the inputs and attributes of this opset, or later
@@ -25,17 +25,19 @@ FLOAT_TYPES = frozenset([FLOAT32, *HALF_TYPES, np.dtype(np.float64)])
 
 
 class _ByIdentity:
+    __slots__ = ()
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+    __setattr__ = object.__setattr__  # GraphSurgeon's is slow, and serves its own lists
 
 
 class _Tensor(_ByIdentity):
+    __slots__ = ("inputs", "is_output", "name", "outputs")
     name: str
-    inputs: tuple[Node, ...] = ()  # the producer
+    inputs: tuple[Node, ...]  # the producer
     outputs: list[Node]  # the readers, once for each use
     shape: Any
-    is_output = False  # of its graph; `tidy` keeps this up to date
-    __setattr__ = object.__setattr__
+    is_output: bool  # of its graph; `tidy` keeps this up to date
 
     @property
     def producer(self) -> Node | None:
@@ -66,15 +68,17 @@ class _Tensor(_ByIdentity):
 class Variable(_Tensor, gs.Variable):
     """A tensor computed at run time. The empty name marks an absent optional input or output."""
 
+    __slots__ = ("contents", "declared", "dtype", "shape")
     dtype: Any  # a NumPy dtype; None if unknown, or if this is a sequence or an optional
     shape: Any  # a Shape; None if even the rank is unknown
     # The values of a small tensor that follows from shapes alone. Sizes make it an object array.
-    contents: np.ndarray | None = None
-    declared: Any = None  # the TypeProto that the file gives, for use where inference fails
+    contents: np.ndarray | None
+    declared: Any  # the TypeProto that the file gives, for use where inference fails
     type = "tensor_type"
 
     def __init__(self, name: str, dtype: Any = None, shape: Shape | None = None) -> None:
-        self.name, self.inputs, self.outputs = name, (), []
+        self.name, self.inputs, self.outputs, self.is_output = name, (), [], False
+        self.contents = self.declared = None
         self.dtype, self.shape = None if dtype is None else np.dtype(dtype), shape
 
     @property
@@ -84,14 +88,15 @@ class Variable(_Tensor, gs.Variable):
 
 
 class Constant(_Tensor, gs.Constant):
-    values: np.ndarray = np.empty(0)  # in place of GraphSurgeon's lazy property
+    __slots__ = ("grown_from", "values")
+    values: np.ndarray
     data_location = _export_dtype = None
     # If it was computed: the elements of the largest stored constant behind it.
-    grown_from: int | None = None
+    grown_from: int | None
 
     def __init__(self, name: str, values: Any, grown_from: int | None = None) -> None:
-        self.name, self.outputs, self.values = name, [], np.asarray(values)
-        self.grown_from = grown_from
+        self.name, self.inputs, self.outputs, self.is_output = name, (), [], False
+        self.values, self.grown_from = np.asarray(values), grown_from
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -114,17 +119,21 @@ Tensor = Variable | Constant
 class Node(_ByIdentity, gs.Node):
     """Attributes are numbers, strings, lists, arrays or Graphs."""
 
+    __slots__ = (
+        *("op", "name", "domain", "attrs", "_inputs", "_outputs"),
+        *("origin", "notes", "inferred_from", "problem", "scope"),
+    )
     op: str
     name: str
     domain: str
     attrs: dict[str, Any]
-    inputs: list[Tensor]
-    outputs: list[Variable]
+    inputs: list[Tensor] = wires_property("_inputs")
+    outputs: list[Variable] = wires_property("_outputs")
     origin: tuple[str, ...]  # the layers of the model as read behind this node
     notes: dict[str, str]  # by rule: why it left this node alone
-    inferred_from: Any = None  # lets `infer` skip a node whose inputs have not changed
-    problem: str | None = None  # why `infer` found that this node cannot run
-    scope: Graph | None = None  # the graph that holds it, as of the last `tidy` or rewrite
+    inferred_from: Any  # lets `infer` skip a node whose inputs have not changed
+    problem: str | None  # why `infer` found that this node cannot run
+    scope: Graph | None  # the graph that holds it, as of the last `tidy` or rewrite
 
     def __init__(
         self,
@@ -136,15 +145,10 @@ class Node(_ByIdentity, gs.Node):
         domain: str = "",
         origin: Sequence[str] = (),
     ) -> None:
-        set_field = super(gs.Node, self).__setattr__
-        set_field("op", op)
-        set_field("name", name)
-        set_field("domain", domain)
-        set_field("attrs", attrs or {})
-        set_field("inputs", Inputs(self, inputs))
-        set_field("outputs", Outputs(self, outputs))
-        set_field("origin", tuple(origin) or (name,))
-        set_field("notes", {})
+        self.op, self.name, self.domain, self.attrs = op, name, domain, attrs or {}
+        self.origin, self.notes = tuple(origin) or (name,), {}
+        self.inferred_from = self.problem = self.scope = None
+        self._inputs, self._outputs = Inputs(self, inputs), Outputs(self, outputs)
 
     def is_beside(self, other: Node) -> bool:
         """Whether the two are in one graph; a node that is in none yet is beside any."""
@@ -190,6 +194,7 @@ class Node(_ByIdentity, gs.Node):
 
 
 class Graph(_ByIdentity, gs.Graph):
+    __setattr__ = gs.Graph.__setattr__
     nodes: list[Node]
     inputs: list[Variable]
     outputs: list[Tensor]

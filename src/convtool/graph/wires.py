@@ -7,6 +7,7 @@ quadratic in them. Change a node's lists; the tensors' lists follow.
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 _CROWDED = 64
@@ -95,6 +96,12 @@ class Wires(list):
         for tensor in self:
             self._disconnect(tensor)
         super().clear()
+
+
+def wires_property(slot: str) -> Any:
+    """Assigning to it replaces the tensors, and keeps the list."""
+    get = attrgetter(slot)
+    return property(get, lambda node, tensors: get(node).__setitem__(slice(None), tensors))
 
 
 class Inputs(Wires):
