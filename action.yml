@@ -76,8 +76,8 @@ runs:
         XDG_CACHE_HOME: ${{ runner.temp }}/convtool-cache
       run: |
         xargs -r printf '%s\0' <<< "$ARGS" > "$RUNNER_TEMP/convtool-args"
-        mapfile -d '' args < "$RUNNER_TEMP/convtool-args"
-        exec "$RUNNER_TEMP/convtool/bin/convtool" build ${ONLY:+"--only=$ONLY"} "${args[@]}" -- "$SOURCE"
+        mapfile -d '' flags < "$RUNNER_TEMP/convtool-args"
+        exec "$RUNNER_TEMP/convtool/bin/convtool" build ${ONLY:+"--only=$ONLY"} "${flags[@]}" -- "$SOURCE"
 
     - if: ${{ !cancelled() && steps.restore.outcome == 'success' }}
       uses: actions/cache/save@v4

@@ -7,8 +7,11 @@ from convtool.errors import ConvtoolError, GateError, InputError, MachineError, 
 from convtool.version import __version__
 
 if TYPE_CHECKING:
+    from convtool.inspection import inspect
     from convtool.jobs import build, load, optimize
     from convtool.measure import bench, load_engine, run, verify
+    from convtool.plugin_api import register_plugins
+    from convtool.project import build_project
 
 # Imported on first use, so that `convtool --help` loads nothing heavy.
 _HOMES = {
@@ -27,9 +30,12 @@ __all__ = [
     "__version__",
     "bench",
     "build",
+    "build_project",
+    "inspect",
     "load",
     "load_engine",
     "optimize",
+    "register_plugins",
     "run",
     "verify",
 ]

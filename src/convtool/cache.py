@@ -227,6 +227,6 @@ def _copy(source: Path, destination: Path) -> str:
         ThreadPoolExecutor(1) as aside,
     ):
         digest = aside.submit(lambda: hashlib.sha256(content).hexdigest())
-        with writing(destination):
-            destination.write_bytes(content)
+        with writing(destination), destination.open("wb") as copy:
+            copy.write(content)
         return digest.result()

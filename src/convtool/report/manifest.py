@@ -3,14 +3,15 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
 from convtool.errors import InputError
 from convtool.files import reading, sha256
-from convtool.record import Check, EngineInfo, Latency, Layer, Port, Record
+from convtool.record import Record
 from convtool.report.outcome import Outcome
+from convtool.report.revive import revive
 from convtool.version import __version__
 
 FORMAT_VERSION = 1
@@ -69,31 +70,8 @@ def report_json(outcomes: Sequence[Outcome]) -> str:
 
 
 def record_from(content: Mapping[str, Any]) -> Record:
-    """The reverse of `to_json`. Raises KeyError, TypeError or ValueError for other content."""
-    record = _instance(Record, content)
-    record.inputs, record.outputs = _ports(record.inputs), _ports(record.outputs)
-    record.checks = [_instance(Check, check) for check in record.checks]
-    for check in record.checks:
-        check.errors = {name: float(error) for name, error in dict(check.errors).items()}
-    record.layers = [_instance(Layer, layer) for layer in record.layers]
-    for layer in record.layers:
-        layer.inputs, layer.outputs = _ports(layer.inputs), _ports(layer.outputs)
-    if record.engine is not None:
-        record.engine = _instance(EngineInfo, record.engine)
-        record.engine.size = int(record.engine.size)
-    if record.latency is not None:
-        record.latency = _instance(Latency, record.latency)
-        record.latency.median_ms = float(record.latency.median_ms)
-    return record
-
-
-def _instance(kind: Any, content: Mapping[str, Any]) -> Any:
-    """Keys that a later release of the same format has added are passed over."""
-    return kind(**{key.name: content[key.name] for key in fields(kind) if key.name in content})
-
-
-def _ports(content: Sequence[Mapping[str, Any]]) -> list[Port]:
-    return [Port(port["name"], port["dtype"], port["shape"]) for port in content]
+    """The reverse of `to_json`. Raises TypeError or ValueError for other content."""
+    return revive(Record, content)
 
 
 def _refuse_newer(content: Mapping[str, Any], path: Path) -> None:
