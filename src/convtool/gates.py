@@ -6,7 +6,7 @@ from convtool.errors import GateError
 from convtool.options import Options, format_size
 from convtool.record import Record
 from convtool.report.outcome import Verdict
-from convtool.report.text import describe_check
+from convtool.report.text import describe_check, has_run
 
 ERROR_SLACK = 0.1  # of the tolerance; far below it, errors differ by more than any percentage
 
@@ -53,6 +53,8 @@ def _accuracy(record: Record, options: Options) -> Iterator[Verdict]:
             yield Verdict(gate, "skipped", "; ".join(check.caveats))
         else:
             yield _unknown(gate, "; ".join(check.caveats))
+    if options.verify and record.engine and not has_run(record):
+        yield Verdict("accuracy of engine", "skipped", "no GPU here has run it")
 
 
 def _size(gate: str, record: Record, limit: float, note: str = "") -> Verdict:
@@ -89,7 +91,7 @@ def _regressions(
     yield _size("size regression", record, baseline.engine.size * factor, note)
 
     # A GPU adds an error of its own, which counts only if both builds have met it.
-    both_ran = all(any(c.where != "CPU" for c in r.checks) for r in (record, baseline))
+    both_ran = has_run(record) and has_run(baseline)
     error, earlier = (_worst_error(r, None if both_ran else "CPU") for r in (record, baseline))
     if earlier is not None and error is None:
         yield _unknown("error regression", "this build's error was not measured")

@@ -18,6 +18,7 @@ from convtool.publication import Publication
 from convtool.record import Record
 from convtool.report.manifest import read_report, to_json
 from convtool.report.outcome import Outcome
+from convtool.report.text import has_run
 from convtool.report.writing import report_paths, write_reports
 
 if TYPE_CHECKING:
@@ -125,8 +126,7 @@ class _Attempt:
         baseline = self._baseline()
         record = self.outcome.record = self._from_cache(cache) or self._from_model(cache)
         is_gated = self.options.max_latency is not None or bool(baseline and baseline.latency)
-        has_run = any(check.where != "CPU" for check in record.checks)
-        wants_latency = is_gated or (timed and has_run and record.latency is None)
+        wants_latency = is_gated or (timed and has_run(record) and record.latency is None)
         no_latency = self._time(record) if wants_latency else ""
         self.outcome.verdicts = gates.judge(record, self.options, baseline, no_latency)
         if self.job.manifest:

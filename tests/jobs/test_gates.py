@@ -143,7 +143,7 @@ def test_a_gate_that_cannot_be_evaluated_fails():
     assert failures(record(), None, baseline="base.json") == ["regression"]
     assert failures(record(ms=None), max_latency=1e9) == ["latency"]
     assert failures(record(error=None), tolerance=1) == ["accuracy of fp16"]
-    assert [v.status for v in judge(record(error=None), Options(), None, "")] == ["skipped"]
+    assert [v.status for v in judge(record(error=None), Options(), None, "")] == ["skipped"] * 2
 
 
 def test_json_is_strict_and_reads_back():

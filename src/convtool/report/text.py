@@ -64,13 +64,18 @@ def caveats(record: Record) -> list[str]:
     return list(dict.fromkeys(text for check in record.checks for text in check.caveats))
 
 
+def has_run(record: Record) -> bool:
+    """Whether the engine itself was checked, which takes a GPU."""
+    return any(check.where != "CPU" for check in record.checks)
+
+
 def _checks(record: Record) -> list[str]:
     if not record.checks:
         return ["nothing was compared with the model (--no-verify)"]
     lines = list(map(describe_check, record.checks))
     if shapes := record.checks[-1].shapes:
         lines.append(f"at {'; '.join(_first(shapes, 4))}")
-    if record.engine and all(check.where == "CPU" for check in record.checks):
+    if record.engine and not has_run(record):
         lines.append("the engine itself has not been run; `convtool verify` does that on a GPU")
     return lines + _first(caveats(record))
 
