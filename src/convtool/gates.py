@@ -44,15 +44,16 @@ def _within(gate: str, holds: bool, value: str, limit: str) -> Verdict:
 def _accuracy(record: Record, options: Options) -> Iterator[Verdict]:
     if not options.verify:
         yield Verdict("accuracy", "skipped", "--no-verify was given")
+    has_figures = any(check.errors for check in record.checks)
     for check in record.checks:
         gate = f"accuracy of {check.subject}"
         if check.errors:
             detail = "; ".join([describe_check(check), *check.caveats])
             yield Verdict(gate, "passed" if check.passed else "failed", detail)
-        elif options.tolerance is None:  # nobody asked for a figure that the model cannot give
-            yield Verdict(gate, "skipped", "; ".join(check.caveats))
-        else:
+        elif options.tolerance == check.tolerance or (options.tolerance and not has_figures):
             yield _unknown(gate, "; ".join(check.caveats))
+        else:  # nobody asked for the figure that the model cannot give
+            yield Verdict(gate, "skipped", "; ".join(check.caveats))
     if options.verify and record.engine and not has_run(record):
         yield Verdict("accuracy of engine", "skipped", "no GPU here has run it")
 

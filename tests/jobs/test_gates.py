@@ -146,6 +146,12 @@ def test_a_gate_that_cannot_be_evaluated_fails():
     assert [v.status for v in judge(record(error=None), Options(), None, "")] == ["skipped"] * 2
 
 
+def test_a_tolerance_needs_only_the_figure_that_it_bounds():
+    measured = record()
+    measured.checks.insert(0, Check("rewrites", "CPU", 1e-4))
+    assert failures(measured, tolerance=1e-2) == []
+
+
 def test_json_is_strict_and_reads_back():
     original = record(error=math.inf)
     original.quantization = {"scale": np.float32("nan"), "ranges": np.array([1, 2])}

@@ -92,6 +92,7 @@ def test_as_windows_editors_save_it(encoding):
         (ONE + "inputs = 3", "no path"),
         (ONE + "report = 'r.json'", "top of the file"),
         (ONE + 'inputs = "data\\new.npz"', "single quotes"),
+        (ONE + 'inputs = "data\\set.npz"', "single quotes"),
         (ONE + 'inputs = "C:\\Users"', "single quotes"),
         (ONE + "inputs =\n", "line 3"),
         (ONE.replace("targets", "target"), "did you mean 'targets'"),

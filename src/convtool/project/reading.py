@@ -68,12 +68,12 @@ def _parse(data: bytes) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise InputError("it is not in UTF-8: save it in that encoding") from None
     except (ValueError, RecursionError) as error:
-        hint = f"; {_BACKSLASHES}" if re.search(r"\\|hex|Escaped", str(error)) else ""
+        hint = f"; {_BACKSLASHES}" if re.search("[Ee]scaped|hex", str(error)) else ""
         raise InputError(f"it is no valid TOML: {error}{hint}") from None
 
 
 def _project(path: Path, content: dict[str, Any], given: dict[str, Any]) -> Project:
-    if (version := content.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
+    if str(version := content.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
         raise InputError(
             f"it has version {version!r}, and this convtool reads version {FORMAT_VERSION}: "
             "a newer file needs a newer convtool"
