@@ -1,0 +1,105 @@
+"""An activation has one scale, so a few wide channels would leave the others no digits.
+
+Each channel is centred and divided by a factor; the weights and the bias that follow undo both.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from convtool.graph.ir import Node
+from convtool.passes.quantize.formats import Format
+from convtool.passes.quantize.layers import Layer
+
+MOST_FACTOR = 64
+# TensorRT moves a quantizer up through these, into the convolution before them.
+_PASSES_QUANTIZER = ("MaxPool", "Concat", "Resize", "Split", "Slice")
+
+
+class Channels:
+    """Running figures for each channel of an activation."""
+
+    def __init__(self, axis: int, size: int) -> None:
+        self.axis, self.count = axis, 0
+        self.low, self.high = np.full(size, np.inf), np.full(size, -np.inf)
+        self.total, self.squares = np.zeros(size), np.zeros(size)
+
+    def add(self, values: np.ndarray) -> None:
+        if values.size:
+            others = tuple(i for i in range(values.ndim) if i != self.axis % values.ndim)
+            self.low = np.minimum(self.low, values.min(others))
+            self.high = np.maximum(self.high, values.max(others))
+            with np.errstate(all="ignore"):
+                self.total += values.sum(others, np.float32)
+                self.squares += np.square(values, dtype=np.float32).sum(others)
+            self.count += values.size // len(self.total)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return (self.total / self.count).astype(np.float32)
+
+    @property
+    def offset(self) -> np.ndarray:
+        """The mean where it outweighs the spread. Elsewhere it may be all due to rare outliers."""
+        return np.where(2 * self.mean**2 > self.squares / self.count, self.mean, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothing:
+    """x -> (x - shift) * gain. Both hold values that are exact in half precision."""
+
+    shift: np.ndarray | None = None
+    gain: np.ndarray | None = None
+
+    def __bool__(self) -> bool:
+        return self.shift is not None or self.gain is not None
+
+    def apply(self, values: np.ndarray, axis: int) -> np.ndarray:
+        if self.shift is not None:
+            values = values - along(self.shift, axis, values.ndim)
+        return values if self.gain is None else values * along(self.gain, axis, values.ndim)
+
+
+def along(vector: np.ndarray, axis: int, rank: int) -> np.ndarray:
+    """Shaped to broadcast along that axis."""
+    return vector.reshape(-1, *[1] * (rank - 1 - axis % rank))
+
+
+def choose_smoothing(
+    readers: Sequence[Layer], channels: Channels, kind: Format, layers: Mapping[Node, Layer]
+) -> Smoothing:
+    """For one activation. It never puts a node between two convolutions that are in 8 bits."""
+    first, maker = readers[0], readers[0].source.producer
+    if first.is_conv and maker and (maker in layers or maker.op in _PASSES_QUANTIZER):
+        return Smoothing()
+    if any(layers[node].skip is first.source for node in first.source.consumers if node in layers):
+        return Smoothing()  # the residual shares the quantizer
+    shift = None
+    if all(layer.can_absorb_shift for layer in readers):
+        # An integer's error follows the range; a float's follows each value's size.
+        shift = _in_half((channels.low + channels.high) / 2 if kind.is_integer else channels.offset)
+    gain = _gain(readers, channels, 0 if shift is None else shift) if kind.is_integer else None
+    return Smoothing(shift, gain)
+
+
+def _gain(readers: Sequence[Layer], channels: Channels, shift: np.ndarray | int) -> np.ndarray:
+    """Shares each channel's range evenly between the activation and the weights."""
+    spans = np.maximum(channels.high - shift, shift - channels.low)
+    weights = np.max([_weight_spans(layer) for layer in readers], axis=0)
+    # A channel that was quiet in the samples may not be so later.
+    spans, weights = (np.maximum(v, np.median(v) + 1e-12) for v in (spans, weights))
+    gain = np.sqrt(weights / spans)
+    gain = np.clip(gain / np.median(gain), 1 / MOST_FACTOR, MOST_FACTOR)
+    return _in_half(gain * min(1, spans.max() / (spans * gain).max()))
+
+
+def _weight_spans(layer: Layer) -> np.ndarray:
+    """The size of the weights on each input channel, relative to their outputs' scales."""
+    blocks = np.abs(layer.blocks())
+    blocks /= blocks.max((2, 3), keepdims=True) + np.float32(1e-30)
+    return np.sqrt(np.einsum("goit,goit->gi", blocks, blocks)).reshape(-1)
+
+
+def _in_half(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float16).astype(np.float32)
