@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from convtool.graph.composite import FUSED, PREVIOUS, Step, steps_of
 from convtool.graph.emit import Emitter
 from convtool.graph.ir import Constant, Graph, Node, Tensor
 from convtool.graph.order import tidy
+from convtool.graph.schemas import onnx_type
 from convtool.passes.quantize.calibrate import Scales
 from convtool.passes.quantize.formats import Format
 from convtool.passes.quantize.layers import Layer
@@ -26,61 +28,76 @@ class Quantizer:
 
     def __init__(self, graph: Graph, scales: Mapping[Layer, Scales], kind: Format) -> None:
         self.graph, self.scales, self.kind = graph, scales, kind
-        self._layers = {layer.node: layer for layer in scales}
         self._encoded: dict[Layer, Encoded] = {}
 
     def __call__(self, chosen: Collection[Layer], twins: dict[Any, Any] | None = None) -> Graph:
         """`twins` is filled as by `Graph.clone`."""
         twins = {} if twins is None else twins
-        copy = self.graph.clone(twins)
-        in_eight_bits, nodes = set(chosen), []
+        copy, layers = self.graph.clone(twins), {layer.node: layer for layer in chosen}
+        nodes: list[Node] = []
         shared: dict[Any, Tensor] = {}
         for node in self.graph.nodes:
-            layer, twin = self._layers.get(node), twins[node]
-            if layer in in_eight_bits:
+            if layer := layers.get(node):
                 g = Emitter(f"{node.name}/{self.kind.name}", node.origin)
-                self._quantize(g, layer, twin, shared)
+                self._quantize_inputs(g, layer, twins[node], shared)
+                self._quantize_weights(g, layer, twins[node])
                 nodes += g.nodes
-            nodes.append(twin)
+            nodes.append(twins[node])
         copy.nodes = nodes
         tidy(copy)
         return copy
 
-    def _quantize(self, g: Emitter, layer: Layer, twin: Node, shared: dict[Any, Tensor]) -> None:
-        def through_eight_bits(slot: int, limit: float, how: Smoothing | None) -> None:
+    def _quantize_inputs(self, g: Emitter, layer: Layer, twin: Node, shared: dict) -> None:
+        scales = self.scales[layer]
+        for slot, limit, smoothing in [
+            (layer.head.operands[0], scales.limit, scales.smoothing),
+            (layer.skip_slot, scales.skip_limit, Smoothing()),
+        ]:
+            if slot is None or limit is None:
+                continue
             x = twin.inputs[slot]
-            if (key := (x, limit, how)) not in shared:
-                for op, vector in (("Sub", how.shift), ("Mul", how.gain)) if how else ():
+            if (key := (x, limit, smoothing or None)) not in shared:
+                for op, vector in ("Sub", smoothing.shift), ("Mul", smoothing.gain):
                     if vector is not None:
                         x = g.op(op, x, along(vector, layer.channel_axis, len(x.shape)))
-                scale, zero = self.kind.scale_for(limit, x.dtype), np.zeros((), self.kind.dtype)
-                shared[key] = g.DequantizeLinear(g.QuantizeLinear(x, scale, output_dtype=3 if self.kind.is_integer else 17), scale)
+                shared[key] = self._through_eight_bits(g, x, limit)
             twin.inputs[slot] = shared[key]
 
-        scales, (source_slot, weight_slot) = self.scales[layer], layer.head.operands[:2]
-        through_eight_bits(source_slot, scales.limit, scales.smoothing or None)
-        if layer.skip_slot is not None and scales.skip_limit is not None:
-            through_eight_bits(layer.skip_slot, scales.skip_limit, None)
+    def _through_eight_bits(self, g: Emitter, x: Tensor, limit: float) -> Tensor:
+        scale = self.kind.scale_for(limit, x.dtype)
+        if self.kind.is_integer:
+            # Given a zero point, ONNX Runtime's optimizer retypes it to uint8 and fails to load.
+            codes = g.QuantizeLinear(x, scale, output_dtype=onnx_type(self.kind.dtype))
+            return g.DequantizeLinear(codes, scale)
+        zero = np.zeros((), self.kind.dtype)
+        return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero), scale, zero)
+
+    def _quantize_weights(self, g: Emitter, layer: Layer, twin: Node) -> None:
         if layer not in self._encoded:
-            self._encoded[layer] = _encode(layer, scales, self.kind)
+            self._encoded[layer] = _encode(layer, self.scales[layer], self.kind)
         codes, steps, bias = self._encoded[layer]
-        weights, zeros = (
-            Constant(twin.inputs[weight_slot].name, codes),
-            np.zeros_like(steps, codes.dtype),
-        )
-        twin.inputs[weight_slot] = g.DequantizeLinear(weights, steps, axis=layer.output_axis)
+        slot, zeros = layer.head.operands[1], np.zeros_like(steps, codes.dtype)
+        weights = Constant(twin.inputs[slot].name, codes)
+        twin.inputs[slot] = g.DequantizeLinear(weights, steps, zeros, axis=layer.output_axis)
         if layer.bias_slot is not None and bias is not None:
             old = twin.inputs[layer.bias_slot]
-            twin.inputs[layer.bias_slot] = Constant(old.name, bias.astype(old.dtype))
+            values = along(bias, 1, layer.weights.ndim) if layer.is_conv else bias
+            twin.inputs[layer.bias_slot] = Constant(old.name, values.astype(old.dtype))
+            if layer.bias_slot in layer.head.operands:
+                _add_bias_as_a_step(twin, layer)
+
+
+def _add_bias_as_a_step(node: Node, layer: Layer) -> None:
+    """As an operand, ONNX Runtime's optimizer would quantize it with a scale that underflows."""
+    head = Step(layer.head.kind, layer.head.attrs, layer.head.operands[:2])
+    steps = [head, Step("Add", {}, (PREVIOUS, layer.head.operands[2])), *steps_of(node)[1:]]
+    node.domain, _, node.op = FUSED.rpartition(".")
+    node.attrs = {"steps": steps}
 
 
 def _encode(layer: Layer, scales: Scales, kind: Format) -> Encoded:
     """The new bias keeps each output's mean: it undoes both the shift and the weights' rounding."""
-    groups, smoothing = layer.groups, scales.smoothing
-    blocks, bias = (
-        layer.blocks(),
-        None if layer.bias_slot is None else layer.node.known(layer.bias_slot),
-    )
+    groups, smoothing, blocks = layer.groups, scales.smoothing, layer.blocks()
 
     def response(weights: np.ndarray, mean: np.ndarray) -> np.ndarray:
         spread = np.repeat(mean.reshape(groups, -1), weights.shape[3], axis=1)
@@ -93,7 +110,9 @@ def _encode(layer: Layer, scales: Scales, kind: Format) -> Encoded:
     steps = kind.scale_for(limits, layer.weights.dtype)
     blocks /= steps.astype(np.float32)
     codes = kind.encode(blocks)
-    if bias is not None:
+    bias = None if layer.bias_slot is None else layer.node.known(layer.bias_slot)
+    # In a transposed convolution, each output pixel meets only some of the taps.
+    if bias is not None and layer.head.kind != "ConvTranspose":
         rounded = response(codes.astype(np.float32), smoothing.apply(scales.mean, 0))
         bias = bias + (exact - rounded * steps.reshape(-1))
     return layer.from_blocks(codes), steps.reshape(-1), bias
