@@ -188,8 +188,7 @@ def scale(g: Step, x: Tensor) -> Tensor:
 def select(g: Step, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype == np.float32 and b.known is not None and not b.known.any():
         b = g.cast(b, np.float32)  # the converter's Trilu selects an integer zero
-    # MNN chooses `a` where the condition is positive.
-    return g.Where(boolean_behind(condition) or g.Greater(condition, 0), *g.alike(a, b))
+    return g.Where(g.truth(condition), *g.alike(a, b))
 
 
 def _convert(g: Step, x: Tensor, dtype: Any) -> Tensor:
