@@ -62,7 +62,11 @@ Profile = dict[str, ShapeRange]
 
 
 def format_shape(shape: Sequence[object] | None) -> str:
-    return "?" if shape is None else "x".join(map(str, shape)) or "scalar"
+    if shape is None:
+        return "?"
+    sizes = list(map(str, shape))
+    has_words = any(len(size) > 1 and not size.lstrip("-").isdecimal() for size in sizes)
+    return (" x " if has_words else "x").join(sizes) or "scalar"
 
 
 def format_size(size: float) -> str:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from convtool.cli import main
 from convtool.cli.flags import given as given_flags
 from convtool.errors import InputError
-from convtool.options import Options, ShapeRange, parse_size
+from convtool.options import Options, ShapeRange, format_shape, parse_size
 from tests.helpers import convtool
 from tests.jobs.support import build
 
@@ -120,3 +120,7 @@ def test_other_trtexec_flags_are_all_named():
     message = convtool("--onnx=convnet.onnx", *flags).stderr
     for text in ["unsupported", "--precision int8", "--useDLACore", "--verbose", "dlaSRAM"]:
         assert text in message
+
+
+def test_named_sizes_do_not_run_together():
+    assert [format_shape(s) for s in [("batch", 3), ("n", 32)]] == ["batch x 3", "nx32"]
