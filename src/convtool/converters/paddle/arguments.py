@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+from convtool.converters.paddle.layer import UnsupportedError
+
 # Other names of a parameter: the legacy format's, mostly. Case and underscores do not count, and
 # `starts` also finds StartsTensor and StartsTensorList.
 _SYNONYMS = {
     "x": "Input X1 Operands Theta",
-    "y": "X2 Vec",
+    "y": "X2 Vec Other",
     "index": "Ids Indices I",
     "weight": "W Filter",
     "axis": "dim axes",
@@ -63,7 +65,8 @@ def bind(
     settings = {_key(name): value for name, value in attrs.items()}
     positional: list[Any] = []
     keywords = {}
-    for index, (parameter, keys) in enumerate(_parameters(converter)):
+    parameters = _parameters(converter)
+    for index, (parameter, keys) in enumerate(parameters):
         if parameter.kind == parameter.VAR_POSITIONAL:
             positional += [value for slot, value in inputs.items() if int(slot) >= index]
             continue
@@ -80,4 +83,6 @@ def bind(
             positional.append(value)
         else:
             keywords[parameter.name] = value
+    if ignored := slots.keys() - {k for _, keys in parameters for k in keys}:
+        raise UnsupportedError(f"convtool does not know its input {', '.join(sorted(ignored))}")
     return positional, keywords

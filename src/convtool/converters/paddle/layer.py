@@ -129,7 +129,7 @@ def saturated(values: Any, dtype: Any) -> np.ndarray:
 
 def element_type(key: Any, default: Any = None) -> Any:
     """The NumPy type of a `dtype` attribute."""
-    dtype = default if key in (None, -1, "undefined", "Undefined") else numpy_dtype(key)
+    dtype = default if key in (None, -1) or str(key).startswith("Undefined") else numpy_dtype(key)
     if dtype is None:
         raise UnsupportedError(f"engines have no tensors of Paddle's type {key}")
     return dtype

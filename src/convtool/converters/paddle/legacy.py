@@ -18,6 +18,7 @@ _RESULTS = (
     "Out Output out Y Result OutputBox Boxes Scores Variances Indices Index Mask Norm DropoutState"
     " State NmsRoisNum RoisNum Outputs OutScale OutIndex".split()
 )
+_TRAINING_INPUTS = ("InAccum", "InState", "Iter", "MomentumTensor")
 _BRANCHES = ("conditional_block", "conditional_block_infer")
 
 
@@ -70,6 +71,7 @@ class _Parser:
 
     def op(self, proto: Any, depth: int) -> Op:
         inputs, slots = _slots(proto.inputs), _slots(proto.outputs)
+        inputs = {name: names for name, names in inputs.items() if name not in _TRAINING_INPUTS}
         outputs = [slots[name] for name in _RESULTS if name in slots]
         kind = _text(proto.type)
         op = Op(kind, outputs[0][0] if outputs else kind, inputs, outputs)

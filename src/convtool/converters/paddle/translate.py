@@ -25,6 +25,7 @@ class Translator:
         self.path, self.program = path, program
         self.notes: dict[str, None] = {}
         self.obstacles: dict[Obstacle, None] = {}
+        self.omitted: dict[str, str] = {}  # by result: the operator, should its converter skip it
         self.visits_left = 10_000 + MOST_VISITS * sum(1 for _ in program.main.walk())
 
     def translate(self, weights: dict[str, np.ndarray]) -> Graph:
@@ -95,15 +96,14 @@ class Translator:
     def convert(self, g: Layer, op: Op, scope: Scope) -> None:
         inputs = {}
         for slot, names in op.inputs.items():
-            if all(name in scope for name in names):
-                inputs[slot] = [scope[name] for name in names] if names[1:] else scope[names[0]]
-            elif slot not in ("InAccum", "InState", "Iter"):  # of training; exports drop them
-                raise ValueError(f"nothing provides its input {', '.join(names)}")
+            values = [self.look_up(scope, name) for name in names]
+            inputs[slot] = values if values[1:] else values[0]
         converter = OPERATORS.converters[op.type]
         positional, keywords = bind(converter, inputs, op.attrs)
         results = converter(g, *positional, **keywords)
         if not op.blocks:
             _check_nodes(g.nodes)
+        self.omitted.update((name, op.type) for names in op.outputs for name in names)
         slots = results if isinstance(results, tuple) else [results]
         for names, result in zip(op.outputs, slots, strict=False):
             is_spread = isinstance(result, list) and not self.program.pir_version
@@ -111,6 +111,13 @@ class Translator:
             for name, value in zip(names, result if is_spread else [result], strict=True):
                 if value is not None:
                     scope[name] = self.settle(g, name, value)
+
+    def look_up(self, scope: Scope, variable: str) -> Any:
+        if variable in scope:
+            return scope[variable]
+        if variable in self.omitted:
+            raise UnsupportedError(f"it reads a side result of {self.omitted[variable]}")
+        raise ValueError(f"nothing provides its input '{variable}'")
 
     def settle(self, g: Layer, variable: str, value: Any) -> Any:
         """Names a new tensor, and takes from the file what inference cannot tell."""

@@ -62,15 +62,6 @@ def layer_norm(
     return g.LayerNormalization(x, *affine, axis=axis - len(x.shape), epsilon=epsilon)
 
 
-@operator("rms_norm")
-def rms_norm(
-    g: Layer, x: Tensor, scale: Tensor | None = None, *, normalized_shape: Value, epsilon: float
-) -> Tensor:
-    axes = list(range(-len(integers(normalized_shape)), 0))
-    y = g.Div(x, g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), axes), epsilon)))
-    return y if scale is None else g.Mul(y, scale)
-
-
 @operator("instance_norm")
 def instance_norm(
     g: Layer,

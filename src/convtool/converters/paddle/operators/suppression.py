@@ -71,11 +71,6 @@ def _best_per_image(
     )
 
 
-def _inclusive(g: Layer, boxes: Tensor, normalized: bool) -> Tensor:
-    """In pixels, a box includes its last row and column."""
-    return boxes if normalized else g.Add(boxes, [0, 0, 1, 1])
-
-
 @operator("multiclass_nms3", "multiclass_nms2", "multiclass_nms")
 def multiclass_nms(
     g: Layer,
@@ -100,8 +95,10 @@ def multiclass_nms(
         top = g.multi("TopK", 2, scores, _at_most(g, nms_top_k, candidates), axis=2)[0]
         scores = g.Where(g.Less(scores, g.ReduceMin(top, [2])), _DROPPED, scores)
     limits = [limit for limit in (nms_top_k, keep_top_k) if limit >= 0]
+    # In pixels, a box includes its last row and column.
+    boxes = bboxes if normalized else g.Add(bboxes, [0, 0, 1, 1])
     selected = g.NonMaxSuppression(
-        g.cast(_inclusive(g, bboxes, normalized), np.float32),
+        g.cast(boxes, np.float32),
         g.cast(scores, np.float32),
         [min(limits)] if limits else g.sizes([candidates]),
         [float(nms_threshold)],
@@ -133,10 +130,10 @@ def matrix_nms(
     """Each score decays with its box's overlap with better boxes of the same class."""
     count = _at_most(g, nms_top_k, g.size_of(scores, 2))
     ranked, members = g.multi("TopK", 2, _foreground(g, scores, background_label), count, axis=2)
-    boxes = g.GatherND(_inclusive(g, bboxes, normalized), g.Unsqueeze(members, [3]), batch_dims=1)
+    boxes = g.GatherND(bboxes, g.Unsqueeze(members, [3]), batch_dims=1)
     ranks = positions(g, count)
     is_better = g.Less(ranks, g.Unsqueeze(ranks, [1]))  # [box, other box]
-    overlaps = g.Where(is_better, _overlaps(g, boxes), 0)
+    overlaps = g.Where(is_better, _overlaps(g, boxes, int(not normalized)), 0)
     worst = g.Unsqueeze(g.ReduceMax(overlaps, [3], keepdims=0), [2])
     if use_gaussian:
         decay = g.Exp(g.Mul(g.Sub(g.Mul(worst, worst), g.Mul(overlaps, overlaps)), gaussian_sigma))
@@ -149,11 +146,12 @@ def matrix_nms(
     )
 
 
-def _overlaps(g: Layer, boxes: Tensor) -> Tensor:
+def _overlaps(g: Layer, boxes: Tensor, pixel: int) -> Tensor:
     """Intersection over union, of every pair along the last axis but one."""
 
     def area(low: Tensor, high: Tensor) -> Tensor:
-        return g.ReduceProd(g.Relu(g.Sub(high, low)), [-1], keepdims=0)
+        sides = g.Where(g.Less(high, low), 0, g.Add(g.Sub(high, low), pixel))
+        return g.ReduceProd(sides, [-1], keepdims=0)
 
     a, b = ([last_axis(g, g.Unsqueeze(boxes, [i]), s, s + 2) for s in (0, 2)] for i in (-2, -3))
     common = area(g.Max(a[0], b[0]), g.Min(a[1], b[1]))

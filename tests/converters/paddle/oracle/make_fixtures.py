@@ -1,0 +1,82 @@
+"""Regenerates ../fixtures with real Paddle. Run it once with each version, in this order:
+
+    python make_fixtures.py    # paddlepaddle 2.6.2: legacy.tar.xz
+    python make_fixtures.py    # paddlepaddle 3.0.0: pir1.tar.xz
+    python make_fixtures.py    # paddlepaddle 3.3.1: pir4.tar.xz and translated.tar.xz
+"""
+
+import io
+import lzma
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+
+import layer_cases  # noqa: F401
+import legacy_cases  # noqa: F401
+import math_cases  # noqa: F401
+import paddle
+import recording
+import tensor_cases  # noqa: F401
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+FORMAT = {"2.6.2": "legacy", "3.0.0": "pir1", "3.3.1": "pir4"}[paddle.__version__]
+SUFFIX = ".json" if recording.IS_PIR else ".pdmodel"
+
+
+def record(name, folder):
+    function, inputs, _ = recording.CASES[name]
+    is_dynamic = any(size < 0 for spec in inputs for size in spec.shape)
+    for variant in ["fixed", "free"][: 1 + is_dynamic]:
+        prefix = folder / f"{name}-{variant}" / "model"
+        recording.export(function, inputs, variant == "free", prefix)
+        feed = recording.samples(name, inputs)
+        outputs = recording.run(prefix.with_suffix(SUFFIX), feed)
+        recording.save_values(prefix.with_name("values.npys"), feed, outputs)
+
+
+def pack(folder, name):
+    tar = io.BytesIO()
+    with tarfile.open(fileobj=tar, mode="w") as archive:
+        for path in sorted(folder.rglob("*.*"), key=lambda path: (path.suffix, path)):
+            entry = tarfile.TarInfo(path.relative_to(folder).as_posix())
+            entry.size = path.stat().st_size
+            archive.addfile(entry, io.BytesIO(path.read_bytes()))
+    packed = lzma.compress(tar.getvalue(), preset=9 | lzma.PRESET_EXTREME)
+    (FIXTURES / f"{name}.tar.xz").write_bytes(packed)
+
+
+def operators_of_this_version():
+    if recording.IS_PIR:
+        return [name for name in dir(paddle.base.libpaddle.pir.ops) if name[0] != "_"]
+    return list(paddle.base.framework.OpProtoHolder.instance().op_proto_map)
+
+
+def translate_legacy_cases(folder):
+    """The expected values stay those of the legacy kernels."""
+    with tarfile.open(FIXTURES / "legacy.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    for graph in sorted(folder.glob("*/model.pdmodel")):
+        if graph.parent.name.rpartition("-")[0] in legacy_cases.TRANSLATED:
+            recording.translate(graph, graph)
+            graph.unlink()
+        else:
+            shutil.rmtree(graph.parent)
+    (folder / "operators.txt").unlink()
+
+
+def main():
+    paddle.enable_static()
+    with tempfile.TemporaryDirectory() as made, tempfile.TemporaryDirectory() as translated:
+        for name, (_, _, only) in recording.CASES.items():
+            if FORMAT.startswith(only or ""):
+                record(name, Path(made))
+        Path(made, "operators.txt").write_text("\n".join(sorted(operators_of_this_version())))
+        pack(Path(made), FORMAT)
+        if FORMAT == "pir4":
+            translate_legacy_cases(Path(translated))
+            pack(Path(translated), "translated")
+
+
+if __name__ == "__main__":
+    main()
