@@ -61,12 +61,18 @@ def _around_file(path: Path) -> ModelPaths:
     if name.endswith(".mnn.weight"):
         return _around_file(_graph_for(path, path.stem))
     if name.endswith(_CHECKPOINTS):
-        raise _checkpoint_error(path)
+        raise InputError(
+            f"{path} is a pickled training checkpoint, which has no graph and which convtool never "
+            "opens: export the model with paddle.jit.save, or its project's tools/export_model.py"
+        )
+
     if name.endswith(".nb"):
         raise InputError(
             f"{path} is compiled for one Paddle-Lite target: use the model that it was made from, "
             "or run paddle_lite_opt with --optimize_out_type=protobuf"
         )
+    if name == "config.json" and not _is_pir_graph(path):  # model hubs add one
+        return _in_folder(path.parent)
     if suffix := next((s for s in _PADDLE_SUFFIXES if name.endswith(s)), None):
         stem = path.name[: -len(suffix)]
         if "pdiparams" in suffix:
@@ -103,10 +109,8 @@ def _in_folder(folder: Path) -> ModelPaths:
         names = ", ".join(path.name for path in graphs)
         raise InputError(f"{folder} holds several models, so name one of them: {names}")
     for path in files:
-        if path.suffix.lower() == ".pdiparams":
-            return _around_file(path)
-        if path.suffix.lower() in _CHECKPOINTS:
-            raise _checkpoint_error(path)
+        if path.suffix.lower() in (".pdiparams", ".nb", *_CHECKPOINTS):
+            return _around_file(path)  # which says what is wrong with it
     raise InputError(f"{folder} holds no ONNX, Paddle or MNN model")
 
 
@@ -121,10 +125,3 @@ def _is_pir_graph(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return b'"base_code"' in file.read(256)
-
-
-def _checkpoint_error(path: Path) -> InputError:
-    return InputError(
-        f"{path} is a pickled training checkpoint, which has no graph and which convtool never "
-        "opens: export the model with paddle.jit.save, or with its project's tools/export_model.py"
-    )

@@ -9,7 +9,7 @@ from convtool.errors import InputError
 
 NEWEST_VERSION = 4
 _BOOKKEEPING = ("stop_gradient", "persistable", "place", "op_callstack", "op_dist_attr")
-_TAPES = ("stack_create", "tuple_push")  # they record a loop's values for the backward pass
+_FOR_TRAINING = ("stack_create", "tuple_push", "set_parameter", "shadow_output")
 
 
 def parse(content: bytes) -> Program:
@@ -70,14 +70,14 @@ class _Parser:
                 self.fetches.append(op)
             elif op.type == "yield":
                 block.results = [variable for (variable,) in op.inputs.values()]
-            elif op.type not in (*_TAPES, "shadow_output"):
+            elif op.type not in _FOR_TRAINING:
                 block.ops.append(op)
         return block
 
     def op(self, item: dict[str, Any], depth: int) -> Op:
         dialect, _, kind = item["#"].partition(".")
         if dialect not in ("0", "1", "2"):
-            kind = f"custom.{kind}"
+            kind = f"{'custom' if dialect == '3' else dialect}.{kind}"
         elif dialect == "0" and kind in ("split", "slice"):  # of lists, unlike Paddle's own
             kind = f"builtin.{kind}"
         kind = kind.removesuffix("_")

@@ -7,6 +7,7 @@ from convtool.converters.paddle.program import MALFORMED
 from convtool.errors import InputError
 from convtool.options import Profile, ShapeRange
 
+MOST_NESTING = 100
 _PLACES = [
     ("Hpi", "backend_configs", "tensorrt", "dynamic_shapes"),
     ("Hpi", "backend_configs", "paddle_infer", "trt_dynamic_shapes"),
@@ -17,9 +18,15 @@ def read_shape_hints(path: Path) -> Profile:
     import yaml
 
     try:
-        # Composing makes no objects, so tags and a character list of 18,000 entries cost nothing.
+        # Composing makes no objects, so no tag runs code, and no odd entry gets in the way.
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        document = yaml.compose(path.read_bytes(), loader)
+        content, depth = path.read_bytes(), 0
+        for event in yaml.parse(content, loader):  # composing recurses in C, and would crash
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MOST_NESTING:
+                raise yaml.YAMLError(f"it nests more than {MOST_NESTING} deep")
+        document = yaml.compose(content, loader)
         found = next(filter(None, (_entry(document, place) for place in _PLACES)), None)
         return {
             str(name.value): ShapeRange.of([_shape(corner) for corner in corners.value])

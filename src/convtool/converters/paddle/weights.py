@@ -13,8 +13,6 @@ from convtool.errors import InputError
 from convtool.model_paths import ModelPaths
 from convtool.options import format_shape
 
-_SMALL_FILE = 2**16  # bytes; a map holds its file open, and models have thousands of small weights
-
 
 def read_weights(
     paths: ModelPaths, declared: dict[str, TensorType]
@@ -41,8 +39,7 @@ def read_weights(
 
 
 def _read_file(path: Path, declared: dict[str, TensorType]) -> dict[str, np.ndarray]:
-    is_small = path.stat().st_size < _SMALL_FILE
-    rest = np.frombuffer(path.read_bytes(), np.uint8) if is_small else mapped(path)
+    rest = mapped(path)
     weights = {}
     for name, expected in declared.items():
         if not rest.size:

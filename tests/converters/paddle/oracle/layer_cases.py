@@ -13,10 +13,19 @@ def last(x):
 @case(floats(-1, 4, -5, -6))
 def convolution(x):
     w = weight(2, 4, 3, 2)
-    yield from (F.conv2d(x, w, weight(2), 2, 1), F.conv2d(x, w, padding=[0, 1, 2, 0], stride=[2, 3]))
-    yield from (F.conv2d(x, w, stride=2, padding="SAME"), F.conv2d(x, w, padding="VALID", dilation=2))
+    yield from (
+        F.conv2d(x, w, weight(2), 2, 1),
+        F.conv2d(x, w, padding=[0, 1, 2, 0], stride=[2, 3]),
+    )
+    yield from (
+        F.conv2d(x, w, stride=2, padding="SAME"),
+        F.conv2d(x, w, padding="VALID", dilation=2),
+    )
     yield F.conv2d(x, weight(1, 4, 2, 2), padding="SAME", dilation=2)
-    yield from (F.conv2d(x, weight(4, 1, 3, 3), stride=2, groups=4), F.conv2d(x, weight(2, 2, 4, 4), groups=2))
+    yield from (
+        F.conv2d(x, weight(4, 1, 3, 3), stride=2, groups=4),
+        F.conv2d(x, weight(2, 2, 4, 4), groups=2),
+    )
     yield F.conv2d(last(x), w, weight(2), 2, [1, 0], data_format="NHWC")
     yield F.conv1d(x[:, :, 0], weight(2, 4, 3), padding=1)
     yield F.conv3d(x.unsqueeze(1), weight(1, 1, 2, 3, 3), stride=2, padding=[1, 0, 1])
@@ -48,8 +57,16 @@ def deformable_convolution(x, offset, mask):
 @case(floats(-1, 1, -5, -7))
 def pooling(x):
     for pool in (F.max_pool2d, F.avg_pool2d):
-        yield from (pool(x, 2), pool(x, 3, 2, 1), pool(x, 2, 2, ceil_mode=True), pool(x, 3, 2, "SAME"))
-        yield from (pool(x, 4, 3, [0, 1, 2, 0], ceil_mode=True), pool(last(x), 2, data_format="NHWC"))
+        yield from (
+            pool(x, 2),
+            pool(x, 3, 2, 1),
+            pool(x, 2, 2, ceil_mode=True),
+            pool(x, 3, 2, "SAME"),
+        )
+        yield from (
+            pool(x, 4, 3, [0, 1, 2, 0], ceil_mode=True),
+            pool(last(x), 2, data_format="NHWC"),
+        )
     yield from (F.avg_pool2d(x, 3, 2, 1, exclusive=False), F.max_pool2d(x, 2, 2, 1, ceil_mode=True))
     yield F.avg_pool2d(x, 4, 3, 1, ceil_mode=True, exclusive=False)
     yield from (F.max_pool3d(x.unsqueeze(0), [1, 2, 3]), F.avg_pool3d(x.unsqueeze(0), [1, 3, 2]))
@@ -72,15 +89,26 @@ def adaptive_pooling(x):
 
 @case(floats(-2, 4, 2, 3))
 def normalization(x):
-    scale, bias, mean, variance = weight(4), weight(4, high=3), weight(4, low=-3), weight(4, low=0.25)
+    scale, bias, mean, variance = (
+        weight(4),
+        weight(4, high=3),
+        weight(4, low=-3),
+        weight(4, low=0.25),
+    )
     yield F.batch_norm(x, mean, variance, scale, bias, epsilon=1e-3)
     yield F.batch_norm(last(x), mean, variance, scale, bias, data_format="NHWC")
     yield F.batch_norm(x[:, :, 0, 0], mean, variance, scale, bias)
-    yield from (F.layer_norm(x, [3], weight(3), weight(3, high=2)), F.layer_norm(x, [3], epsilon=1e-3))
+    yield from (
+        F.layer_norm(x, [3], weight(3), weight(3, high=2)),
+        F.layer_norm(x, [3], epsilon=1e-3),
+    )
     yield F.layer_norm(x.transpose([0, 2, 1, 3]), [4, 3], weight(12), weight(12, high=2))
     yield from (F.instance_norm(x, weight=scale, bias=bias), F.local_response_norm(x, 3, 0.5))
     for layout, image in [("NCHW", x), ("NHWC", last(x))]:
-        attrs = {"weight_attr": paddle.nn.initializer.Uniform(), "bias_attr": paddle.nn.initializer.Uniform()}
+        attrs = {
+            "weight_attr": paddle.nn.initializer.Uniform(),
+            "bias_attr": paddle.nn.initializer.Uniform(),
+        }
         yield paddle.nn.GroupNorm(2, 4, data_format=layout, **attrs)(image)
 
 
@@ -109,7 +137,9 @@ def interpolation(x):
 @case(floats(-1, 2, 3, 4), floats(-1, 2, 3, 2, low=-1.4, high=1.4), floats(-1, 2, 3))
 def sampling(x, grid, theta):
     for padding in ("zeros", "border", "reflection"):
-        yield from (F.grid_sample(x, grid, "bilinear", padding, aligned) for aligned in (True, False))
+        yield from (
+            F.grid_sample(x, grid, "bilinear", padding, aligned) for aligned in (True, False)
+        )
     yield F.grid_sample(x, grid, "nearest", align_corners=False)
     yield from (F.affine_grid(theta, [1, 1, 2, 3], aligned) for aligned in (True, False))
 
@@ -144,7 +174,11 @@ def rnn(x, mode, layers=1, directions=1, lengths=None):
 
 @case(floats(-3, 2, 3, low=-1, high=1), exactly([3, 2], "int32"))
 def recurrent(x, lengths):
-    yield from (*rnn(x, "LSTM", 2, 2), *rnn(x, "GRU", 1, 2, lengths), *rnn(x, "LSTM", lengths=lengths))
+    yield from (
+        *rnn(x, "LSTM", 2, 2),
+        *rnn(x, "GRU", 1, 2, lengths),
+        *rnn(x, "LSTM", lengths=lengths),
+    )
     yield from (*rnn(x, "RNN_RELU"), *rnn(x, "RNN_TANH", 2))
 
 
@@ -181,7 +215,12 @@ def multiclass_nms(boxes, scores, *settings):
         return paddle._C_ops.multiclass_nms3(boxes, scores, None, *settings)
     names = "score_threshold nms_top_k keep_top_k nms_threshold normalized nms_eta background_label"
     inputs = {"BBoxes": boxes, "Scores": scores}
-    raw("multiclass_nms3", inputs, "Out Index NmsRoisNum", **dict(zip(names.split(), settings, strict=True)))
+    raw(
+        "multiclass_nms3",
+        inputs,
+        "Out Index NmsRoisNum",
+        **dict(zip(names.split(), settings, strict=True)),
+    )
     block = paddle.static.default_main_program().current_block()
     return [block.var(block.ops[-1].output(slot)[0]) for slot in ("Out", "Index", "NmsRoisNum")]
 

@@ -1,14 +1,14 @@
-"""Operators and attributes of older, optimized or quantized models, written operator by operator."""
+"""Operators and attributes of older, optimized or quantized models, written one by one."""
 
 import numpy as np
 import paddle
 import paddle.nn.functional as F
 from recording import case, floats, ints, raw, weight
 
-# Paddle 3 also turns these into PIR.
+# Paddle 3 also turns these into PIR. It mistranslates strided slices, for one.
 TRANSLATED = """
     elementwise_axis old_layers fused_layers quantize_linear fake_quantizers frozen_quantized_model
-    branches loops convolution interpolation recurrent slicing suppression
+    branches loops convolution interpolation recurrent suppression
 """.split()
 
 
@@ -20,7 +20,6 @@ def legacy(*inputs):
 def elementwise_axis(x):
     for kind in ("add", "sub", "mul", "div", "max", "min"):
         yield raw(f"elementwise_{kind}", {"X": x, "Y": weight(3)}, axis=1)
-    yield raw("elementwise_sub", {"X": weight(3, 2), "Y": x}, axis=1)
     yield raw("elementwise_add", {"X": x, "Y": weight(2)}, axis=2)
 
 
@@ -34,7 +33,14 @@ def old_layers(x):
     yield raw("prelu", {"X": x, "Alpha": weight(1, 4, 2, 3)}, mode="element", data_format="NCHW")
     yield raw("mul", {"X": x, "Y": weight(6, 2)}, x_num_col_dims=2)
     yield raw("mul", {"X": x, "Y": weight(4, 6, 2)}, y_num_col_dims=2)
-    yield raw("fill_constant_batch_size_like", {"Input": x}, shape=[2, 1], dtype=5, value=2.0, output_dim_idx=1)
+    yield raw(
+        "fill_constant_batch_size_like",
+        {"Input": x},
+        shape=[2, 1],
+        dtype=5,
+        value=2.0,
+        output_dim_idx=1,
+    )
     yield raw("pool2d", {"X": x}, pooling_type="avg", ksize=[1, 1], global_pooling=True)
     yield raw("frobenius_norm", {"X": x}, dim=[2, 3], keep_dim=False, reduce_all=False)
     yield raw("mean", {"X": x})
@@ -43,6 +49,7 @@ def old_layers(x):
 @legacy(floats(-2, 2, 3, 4), ints(-2, 1))
 def first_versions(x, ids):
     yield raw("matmul", {"X": x, "Y": x}, transpose_Y=True, alpha=0.5)
+    yield raw("elementwise_sub", {"X": weight(2, 3), "Y": x}, axis=1)
     yield raw("flatten2", {"X": x}, "Out XShape", axis=2)
     yield raw("expand", {"X": x[:, :1, :1]}, expand_times=[1, 2, 1, 2])
     yield raw("top_k", {"X": x}, "Out Indices", k=2)
@@ -51,7 +58,9 @@ def first_versions(x, ids):
     yield raw("hard_sigmoid", {"X": x}, slope=0.2, offset=0.5)
     for mode in ("nearest", "bilinear"):
         resize = {"interp_method": mode, "align_mode": 0}
-        yield raw(f"{mode}_interp", {"X": x[:1, :1]}, out_h=5, out_w=7, align_corners=True, **resize)
+        yield raw(
+            f"{mode}_interp", {"X": x[:1, :1]}, out_h=5, out_w=7, align_corners=True, **resize
+        )
         yield raw(f"{mode}_interp", {"X": x[:1, :1]}, scale=1.5, align_corners=False, **resize)
     stale = {"X": x, "Shape": paddle.assign(np.array([-1, 6], np.int32))}
     yield raw("reshape2", stale, "Out XShape", shape=[-1, 4])
@@ -100,16 +109,22 @@ def fake(kind, x, largest=None, **attrs):
 
 @legacy(floats(-2, 2, 3))
 def fake_quantizers(x):
-    yield from (fake(f"{kind}_moving_average", x, 2.3) for kind in ("quantize", "quantize_dequantize"))
+    yield from (
+        fake(f"{kind}_moving_average", x, 2.3) for kind in ("quantize", "quantize_dequantize")
+    )
     yield from (fake("quantize_range", x, 1.9), fake("quantize", x), fake("quantize_dequantize", x))
     for axis in (0, 1):
         yield x @ fake("channel_wise_quantize_dequantize", weight(3, 2), quant_axis=axis)
+    yield x @ fake("quantize_dequantize", weight(3, 1))
+    yield raw("moving_average_abs_max_scale", {"X": x}, "Out OutScale", is_test=True)
+
+
+@legacy(floats(-2, 2, 3))
+def fake_quantizer_with_stored_scales(x):
     # In inference, this one reads the scales that it wrote in training.
     filters, scales = weight(values=[[0.3, -2], [-0.7, 0.9], [0.1, 1.1]]), weight(values=[0.7, 2])
     kind, stored = "fake_channel_wise_quantize_abs_max", {"OutScale": scales}
     yield x @ raw(kind, {"X": filters}, "Out", stored, quant_axis=1) * scales
-    yield x @ fake("quantize_dequantize", weight(3, 1))
-    yield raw("moving_average_abs_max_scale", {"X": x}, "Out OutScale", is_test=True)
 
 
 @legacy(floats(-2, 2, 3, 3))
@@ -118,8 +133,12 @@ def frozen_quantized_model(x):
     quantized, largest = fake("quantize_moving_average", x, 2.3), weight(values=[2.3])
     product = F.conv2d(quantized, levels(3, 2, 2, 2))
     scales = [weight(values=[0.5, 1.25, 2.0]), largest]
-    yield raw("fake_channel_wise_dequantize_max_abs", {"X": product, "Scales": scales}, quant_bits=[8, 8])
+    yield raw(
+        "fake_channel_wise_dequantize_max_abs", {"X": product, "Scales": scales}, quant_bits=[8, 8]
+    )
     product = raw("mul", {"X": quantized, "Y": levels(18, 2)})
-    yield raw("fake_dequantize_max_abs", {"X": product, "Scale": largest}, max_range=127 * 127 / 0.8)
+    yield raw(
+        "fake_dequantize_max_abs", {"X": product, "Scale": largest}, max_range=127 * 127 / 0.8
+    )
     weights = {"X": levels(3, 2), "Scales": [weight(values=[0.5, 2.0])]}
     yield x @ raw("fake_channel_wise_dequantize_max_abs", weights, quant_bits=[8], quant_axis=1)

@@ -1,8 +1,8 @@
 """Regenerates ../fixtures with real Paddle. Run it once with each version, in this order:
 
-    python make_fixtures.py    # paddlepaddle 2.6.2: legacy.tar.xz
-    python make_fixtures.py    # paddlepaddle 3.0.0: pir1.tar.xz
-    python make_fixtures.py    # paddlepaddle 3.3.1: pir4.tar.xz and translated.tar.xz
+python make_fixtures.py    # paddlepaddle 2.6.2: legacy.tar.xz
+python make_fixtures.py    # paddlepaddle 3.0.0: pir1.tar.xz
+python make_fixtures.py    # paddlepaddle 3.3.1: pir4.tar.xz and translated.tar.xz
 """
 
 import io
@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 import layer_cases  # noqa: F401
-import legacy_cases  # noqa: F401
+import legacy_cases
 import math_cases  # noqa: F401
 import paddle
 import recording
@@ -48,7 +48,8 @@ def pack(folder, name):
 
 def operators_of_this_version():
     if recording.IS_PIR:
-        return [name for name in dir(paddle.base.libpaddle.pir.ops) if name[0] != "_"]
+        # Here, `mul` is a second name of the function that writes `multiply`.
+        return [name for name in dir(paddle.base.libpaddle.pir.ops) if name != "mul"]
     return list(paddle.base.framework.OpProtoHolder.instance().op_proto_map)
 
 

@@ -73,6 +73,8 @@ def integers(x, y, small):
     yield from each(paddle, "bitwise_and bitwise_or bitwise_xor", x, y)
     yield from (paddle.bitwise_not(x), x * 3 + 1, paddle.clip(x, -2), paddle.abs(x))
     yield from (paddle.sum(small), paddle.cumsum(x, 1), paddle.increment(y[:1], 2))
+    if IS_PIR:
+        yield paddle._C_ops.increment(y[1:2], 3.0)
     yield from (x.astype("float32"), (x.astype("float32") / 2).astype("int32"), x.astype("bool"))
 
 
@@ -96,7 +98,11 @@ def reductions(x):
 
 @case(floats(-2, -5, low=-99, high=99), exactly([2], "int32"))
 def sorting(x, k):
-    yield from (paddle.argmax(x), paddle.argmax(x, 1, keepdim=True), paddle.argmin(x, 0, dtype="int32"))
+    yield from (
+        paddle.argmax(x),
+        paddle.argmax(x, 1, keepdim=True),
+        paddle.argmin(x, 0, dtype="int32"),
+    )
     yield from (*paddle.topk(x, 3), *paddle.topk(x, 1, axis=0, largest=False), *paddle.topk(x, k))
     yield from (paddle.argsort(x), paddle.sort(x, 0, descending=True))
 

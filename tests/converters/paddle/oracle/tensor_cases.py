@@ -12,7 +12,11 @@ from recording import IS_PIR, bools, case, exactly, floats, ints, weight
 def creation(x, lengths):
     rows, columns = paddle.shape(x)[0], paddle.shape(x)[1]
     yield from (paddle.full([rows, 2], 1.5), paddle.full([2], x[0, 0]), paddle.ones([70]))
-    yield from (paddle.full_like(x, 3, "int32"), paddle.zeros_like(x), paddle.full([1], 2**40 + 1, "int64"))
+    yield from (
+        paddle.full_like(x, 3, "int32"),
+        paddle.zeros_like(x),
+        paddle.full([1], 2**40 + 1, "int64"),
+    )
     yield from (paddle.arange(columns), paddle.arange(0.5, 2, 0.25, "float32"), paddle.numel(x))
     yield from (paddle.linspace(-1, 2, 5), paddle.eye(2, 3), paddle.eye(2, dtype="int64"))
     yield from (paddle.shape(x), paddle.shape(paddle.empty([rows, 4])), paddle.assign(x))
@@ -56,14 +60,25 @@ def padding(x):
 def slicing(x, index):
     half = paddle.shape(x)[2] // 2
     yield from (x[1], x[:, -1], x[1:, :-1, 2], x[0, 1, 2], x[..., half:], x[index], x[:, None, 1])
-    yield from (x[::2, 1::2], x[::-1, 0], x[0, 3:0:-2], x[0, 2::-1], x[0, :, -2:-5:-1], x[:, 1:99, 0])
+    yield from (
+        x[::2, 1::2],
+        x[::-1, 0],
+        x[0, 3:0:-2],
+        x[0, 2::-1],
+        x[0, :, -2:-5:-1],
+        x[:, 1:99, 0],
+    )
     yield paddle.crop(x, [1, 2, 2], [1, 1, 2])
 
 
 @case(floats(4, 3), exactly([2, 0, 3]), ints(4, 2))
 def gathering(x, rows, columns):
     yield from (paddle.gather(x, rows), paddle.gather(x, columns[:, :1], 1), x.index_select(rows))
-    yield from (paddle.gather_nd(x, columns), x.index_sample(columns), x.take_along_axis(columns, 1))
+    yield from (
+        paddle.gather_nd(x, columns),
+        x.index_sample(columns),
+        x.take_along_axis(columns, 1),
+    )
     yield from (F.embedding(columns, weight(3, 2)), F.embedding(rows, x, padding_idx=2))
 
 

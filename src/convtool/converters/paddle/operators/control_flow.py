@@ -28,14 +28,24 @@ def _body(
     return Graph(nodes + tail.nodes, inputs, outputs, g.name)
 
 
-@operator("if", "conditional_block", "select_input")
+@operator("if", "conditional_block")
 def branch(g: Layer, condition: Tensor) -> tuple[Any, ...]:
     condition = g.scalar(condition, bool)
     if condition.known is not None:
         nodes, results = _run(g, g.source.blocks[0 if condition.known else 1], {})
         g.nodes += nodes
         return tuple(results)
-    (then_nodes, then), (else_nodes, otherwise) = (_run(g, b, {}) for b in g.source.blocks)
+    return _choose(g, condition, *(_run(g, block, {}) for block in g.source.blocks))
+
+
+@operator("select_input")
+def select_input(g: Layer, mask: Tensor, otherwise: Tensor, then: Tensor) -> tuple[Any, ...]:
+    """A branch of a translated model ends in this; the legacy reader merges it into its `if`."""
+    return _choose(g, g.scalar(mask, bool), ([], [then]), ([], [otherwise]))
+
+
+def _choose(g: Layer, condition: Tensor, *sides: tuple[list[Node], list[Any]]) -> tuple[Any, ...]:
+    (then_nodes, then), (else_nodes, otherwise) = sides
     merged = [a if a is b else None for a, b in zip(then, otherwise, strict=True)]
     differing = [i for i, a in enumerate(then) if a is not otherwise[i]]
     differing = [i for i in differing if then[i] is not None and otherwise[i] is not None]

@@ -53,7 +53,7 @@ def mul(
     return lite_result(g, product)
 
 
-@operator("fc")
+@operator("fc", "onednn_op.fc")
 def fc(
     g: Layer,
     x: Tensor,

@@ -2,8 +2,6 @@
 
 from convtool.converters.paddle.layer import (
     Layer,
-    Value,
-    integers,
     is_channels_last,
     operator,
 )

@@ -1,7 +1,7 @@
 """Non-maximum suppression.
 
-NonMaxSuppression is the only operator here whose result's size depends on the data, so padding it
-gives the whole graph fixed sizes. Its padded rows have negative indices, and get the class -1.
+All the work is done at fixed sizes, up to one last NonMaxSuppression that lists the detections.
+That is the one which --pad-nms gives a fixed number of rows.
 """
 
 import numpy as np
@@ -38,35 +38,30 @@ def _best_per_image(
     flat = g.Flatten(scores, axis=1)
     count, width = _at_most(g, limit, g.size_of(flat, 1)), g.sizes([g.size_of(scores, 2)])
     best, cells = g.multi("TopK", 2, flat, count, axis=1)
-    ranks = positions(g, count)
+    # Suppression at an overlap of 1 drops nothing but the empty places.
+    squares = g.Expand(np.array([0, 0, 1, 1], np.float32), g.sizes([g.Shape(best), 4]))
+    merits = g.Unsqueeze(g.cast(best, np.float32), [1])
+    kept = g.NonMaxSuppression(squares, merits, count, [1.0], [_DROPPED])
+    images, ranks = g.Gather(kept, 0, axis=1), g.Gather(kept, 2, axis=1)
+    places, classes = g.Add(g.Mul(images, count), ranks), g.Div(cells, width)
+
+    def picked(values: Tensor) -> Tensor:
+        return g.Gather(g.Reshape(values, [-1]), places)
+
     if by_class:
-        keys = g.cast(g.Add(g.Mul(g.Div(cells, width), count), ranks), np.int32)
-        order = g.multi("TopK", 2, keys, count, axis=1, largest=0)[1]
-        best, cells = (g.GatherElements(t, order, axis=1) for t in (best, cells))
-    classes = g.Div(cells, width)
+        groups = g.Add(g.Mul(images, g.sizes([g.size_of(scores, 1)])), picked(classes))
+        keys = g.cast(g.Add(g.Mul(groups, count), ranks), np.int32)
+        places = g.Gather(places, g.multi("TopK", 2, keys, g.Shape(keys), largest=0)[1])
     if members is None:
         chosen = g.Sub(cells, g.Mul(classes, width))
     else:
         chosen = g.GatherElements(g.Flatten(members, axis=1), cells, axis=1)
-
-    # Suppression at an overlap of 1 drops nothing but the empty places, and keeps the order.
-    priority = g.Where(g.Greater(best, _DROPPED), g.cast(g.Sub(count, ranks), np.float32), 0)
-    squares = g.Expand(np.array([0, 0, 1, 1], np.float32), g.sizes([g.Shape(best), 4]))
-    kept = g.NonMaxSuppression(squares, g.Unsqueeze(priority, [1]), count, [1.0], [0.5])
-    images = last_axis(g, kept, 0, 1)
-    places = g.Add(g.Mul(images, count), last_axis(g, kept, 2, 3))
-    is_padding = g.Less(images, 0)
-
-    def picked(values: Tensor) -> Tensor:
-        return g.Gather(g.Reshape(values, [-1]), g.Where(is_padding, 0, places))
-
-    index = g.Add(g.Mul(g.Max(images, 0), g.sizes([g.size_of(boxes, 1)])), picked(chosen))
-    corners = g.Gather(g.Reshape(boxes, [-1, 4]), g.Squeeze(index, [1]))
-    rows = g.Concat(g.cast(picked(classes), boxes.dtype), picked(best), corners, axis=1)
-    is_own = g.Equal(images, positions(g, g.size_of(boxes, 0)))
+    index = g.Add(g.Mul(g.Div(places, count), g.sizes([g.size_of(boxes, 1)])), picked(chosen))
+    columns = [g.Unsqueeze(g.cast(picked(t), boxes.dtype), [1]) for t in (classes, best)]
+    is_own = g.Equal(g.Unsqueeze(images, [1]), positions(g, g.size_of(boxes, 0)))
     return (
-        g.Where(is_padding, [-1, 0, 0, 0, 0, 0], rows),
-        g.cast(g.Where(is_padding, -1, index), np.int32),
+        g.Concat(*columns, g.Gather(g.Reshape(boxes, [-1, 4]), index), axis=1),
+        g.cast(g.Unsqueeze(index, [1]), np.int32),
         g.ReduceSum(g.cast(is_own, np.int32), [0], keepdims=0),
     )
 
@@ -94,17 +89,20 @@ def multiclass_nms(
     if nms_top_k >= 0 and not (isinstance(candidates, int) and candidates <= nms_top_k):
         top = g.multi("TopK", 2, scores, _at_most(g, nms_top_k, candidates), axis=2)[0]
         scores = g.Where(g.Less(scores, g.ReduceMin(top, [2])), _DROPPED, scores)
-    limits = [limit for limit in (nms_top_k, keep_top_k) if limit >= 0]
+    limit = min((k for k in (nms_top_k, keep_top_k) if k >= 0), default=-1)
+    per_class = g.sizes([candidates if limit < 0 else limit])
     # In pixels, a box includes its last row and column.
     boxes = bboxes if normalized else g.Add(bboxes, [0, 0, 1, 1])
     selected = g.NonMaxSuppression(
         g.cast(boxes, np.float32),
         g.cast(scores, np.float32),
-        [min(limits)] if limits else g.sizes([candidates]),
+        per_class,
         [float(nms_threshold)],
         [max(float(score_threshold), _DROPPED)],
     )
-    # One more image takes the padded rows.
+    room = g.Mul(g.ReduceProd(g.Shape(scores, end=2)), per_class)
+    selected = g.Slice(g.Pad(selected, g.sizes([0, 0, room, 0]), -1), [0], room, [0])
+    # The survivors' scores go back to their places, and the padded rows to one more image.
     shape = g.Add(g.Shape(scores), [1, 0, 0])
     places = g.Where(g.Less(last_axis(g, selected, 0, 1), 0), g.Sub(shape, 1), selected)
     values = g.GatherND(scores, g.Max(selected, 0))
