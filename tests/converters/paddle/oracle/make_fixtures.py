@@ -48,8 +48,7 @@ def pack(folder, name):
 
 def operators_of_this_version():
     if recording.IS_PIR:
-        # Here, `mul` is a second name of the function that writes `multiply`.
-        return [name for name in dir(paddle.base.libpaddle.pir.ops) if name != "mul"]
+        return dir(paddle.base.libpaddle.pir.ops)
     return list(paddle.base.framework.OpProtoHolder.instance().op_proto_map)
 
 
