@@ -10,7 +10,7 @@ import numpy as np
 
 from convtool.accuracy.emulate import Runner, emulated, has_half
 from convtool.accuracy.error import NEAR_ZERO, relative_error, scale_of
-from convtool.accuracy.samples import Sample, Samples, generated, resized
+from convtool.accuracy.samples import Sample, Samples, generated, is_affordable, resized
 from convtool.errors import InputError
 from convtool.graph.execute import CannotRunError, Executable, NoKernelError
 from convtool.graph.ir import Graph
@@ -51,9 +51,12 @@ class Reference:
         self.caveats: list[str] = []
         self._random = _random_outputs(upgraded)
         real = _spread(samples.within(profile))
+        further = _further_shapes(real, profile, thorough)
+        if not all(map(is_affordable, further)):
+            self.caveats.append("some shapes of the profile are too large to check on the CPU")
         made_up = [
             resized(real[0], shapes) if real else generated(upgraded.inputs, shapes)
-            for shapes in _further_shapes(real, profile, thorough)
+            for shapes in filter(is_affordable, further)
         ]
         self.inputs = real or made_up  # what ranges are measured on, reference or not
         self._open: Callable[[], Runner] = (

@@ -1,5 +1,6 @@
 """Sample inputs, made to fit the model's inputs and the profile."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from convtool.graph.ir import FLOAT_TYPES, Variable
 from convtool.graph.profile import describe
 from convtool.options import Dims, Profile, format_shape
 
+MOST_GENERATED_ELEMENTS = 2**28
 Sample = dict[str, np.ndarray]
 
 
@@ -28,7 +30,10 @@ class Samples:
         names = [tensor.name for tensor in self._inputs]
         for label, arrays in read_samples(self._source, names):
             named = _by_input(label, arrays, names)
-            yield label, {t.name: self._conform(label, named[t.name], t) for t in self._inputs}
+            sample = {t.name: self._conform(label, named[t.name], t) for t in self._inputs}
+            if sample and not any(values.size for values in sample.values()):
+                raise InputError(f"{label} holds no rows: all of its arrays are empty")
+            yield label, sample
 
     def _conform(self, label: str, given: Any, tensor: Variable) -> np.ndarray:
         subject = f"{label}: '{tensor.name}'"
@@ -130,6 +135,11 @@ def resized(sample: Sample, shapes: Mapping[str, Dims]) -> Sample:
                 values = values.take(np.arange(size), axis, mode="wrap")
         result[name] = values
     return result
+
+
+def is_affordable(shapes: Mapping[str, Dims]) -> bool:
+    """Whether inputs of these shapes may be made up for a run on the CPU."""
+    return sum(map(math.prod, shapes.values())) <= MOST_GENERATED_ELEMENTS
 
 
 def generated(inputs: Sequence[Variable], shapes: Mapping[str, Dims], seed: int = 0) -> Sample:

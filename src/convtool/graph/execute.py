@@ -1,7 +1,8 @@
 """Running a graph on the CPU: in ONNX Runtime, or in ONNX's slow reference where that fails."""
 
 from collections.abc import Mapping
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ import onnx
 
 from convtool.graph.export import export
 from convtool.graph.ir import Graph
+from convtool.graph.pieces import pieces
 from convtool.graph.schemas import numpy_type, onnx_type
+
+MOST_NODES_AT_ONCE = 40_000  # a session takes 4 kB a node
 
 
 @cache
@@ -34,16 +38,11 @@ class Executable:
 
     def __init__(self, graph: Graph) -> None:
         self._exported = export(graph)
-        self._session: Any = None
         self._reference: Any = None
         self._refusal = ""
-        try:
-            self._session = self._open_session()
-        except Exception as error:  # ONNX Runtime's exceptions share no other base class
-            self._refusal = str(error)
 
-    def _open_session(self) -> Any:
-        onnxruntime = _onnxruntime()
+    @cached_property
+    def _session(self) -> Any:
         # Weights are fed as inputs, because ONNX Runtime copies initializers.
         model = onnx.ModelProto()
         model.CopyFrom(self._exported.model)
@@ -53,29 +52,31 @@ class Executable:
         for output in model.graph.output:
             if output.type.HasField("tensor_type"):
                 output.type.tensor_type.ClearField("shape")
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # the graph's order
-        options.log_severity_level = 4
-        options.enable_mem_pattern = False
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        return onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        try:
+            return _open_session(model)
+        except Exception as error:  # ONNX Runtime's exceptions share no other base class
+            self._refusal = str(error)
+            return None
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> list[Any]:
-        feed = {info.name: inputs[info.name] for info in self._exported.model.graph.input}
-        if self._session is None:
+        graph = self._exported.model.graph
+        feed = {info.name: inputs[info.name] for info in graph.input}
+        if len(graph.node) > MOST_NODES_AT_ONCE:
+            with suppress(Exception):  # such as a sequence between two pieces
+                return self._run_in_pieces(feed)
+        if self._session is None or any(map(_is_exotic, graph.output)):
             return self._run_reference(feed)
-        feed |= self._exported.weights
         try:
-            if any(_is_exotic(info) for info in self._exported.model.graph.output):
-                return self._run_reference(feed)
-            return self._session.run(None, {name: _wrap(value) for name, value in feed.items()})
-        except CannotRunError:
-            raise
+            return _run(self._session, feed | self._exported.weights)
         except Exception as error:
             raise CannotRunError(str(error).rpartition(" : ")[2].strip()) from error
+
+    def _run_in_pieces(self, feed: dict[str, np.ndarray]) -> list[Any]:
+        model, values = self._exported.model, feed | self._exported.weights
+        for piece, given in pieces(model, max(MOST_NODES_AT_ONCE // 8, 1), values):
+            names = [info.name for info in piece.graph.output]
+            values.update(zip(names, _run(_open_session(piece), given), strict=True))
+        return [values[info.name] for info in model.graph.output]
 
     def _run_reference(self, feed: dict[str, np.ndarray]) -> list[Any]:
         from onnx.reference import ReferenceEvaluator
@@ -86,6 +87,23 @@ class Executable:
                 return self._reference.run(None, feed)
         except Exception as error:
             raise NoKernelError((self._refusal or str(error)).rpartition(" : ")[2]) from error
+
+
+def _open_session(model: onnx.ModelProto) -> Any:
+    onnxruntime = _onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # the graph's order
+    options.log_severity_level = 4
+    options.enable_mem_pattern = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+
+
+def _run(session: Any, feed: Mapping[str, Any]) -> list[Any]:
+    return session.run(None, {name: _wrap(values) for name, values in feed.items()})
 
 
 def _is_exotic(info: onnx.ValueInfoProto) -> bool:

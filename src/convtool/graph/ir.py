@@ -121,7 +121,7 @@ class Node(_ByIdentity, gs.Node):
 
     __slots__ = (
         *("op", "name", "domain", "attrs", "_inputs", "_outputs"),
-        *("origin", "notes", "inferred_from", "problem", "scope"),
+        *("origin", "_notes", "inferred_from", "problem", "scope"),
     )
     op: str
     name: str
@@ -130,7 +130,7 @@ class Node(_ByIdentity, gs.Node):
     inputs: list[Tensor] = wires_property("_inputs")
     outputs: list[Variable] = wires_property("_outputs")
     origin: tuple[str, ...]  # the layers of the model as read behind this node
-    notes: dict[str, str]  # by rule: why it left this node alone
+    _notes: dict[str, str] | None
     inferred_from: Any  # lets `infer` skip a node whose inputs have not changed
     problem: str | None  # why `infer` found that this node cannot run
     scope: Graph | None  # the graph that holds it, as of the last `tidy` or rewrite
@@ -146,9 +146,24 @@ class Node(_ByIdentity, gs.Node):
         origin: Sequence[str] = (),
     ) -> None:
         self.op, self.name, self.domain, self.attrs = op, name, domain, attrs or {}
-        self.origin, self.notes = tuple(origin) or (name,), {}
+        self.origin, self._notes = tuple(origin) or (name,), None
         self.inferred_from = self.problem = self.scope = None
         self._inputs, self._outputs = Inputs(self, inputs), Outputs(self, outputs)
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """By rule: why it left this node alone."""
+        if self._notes is None:
+            self._notes = {}
+        return self._notes
+
+    @notes.setter
+    def notes(self, notes: dict[str, str]) -> None:
+        self._notes = notes
+
+    @property
+    def has_notes(self) -> bool:
+        return bool(self._notes)
 
     def is_beside(self, other: Node) -> bool:
         """Whether the two are in one graph; a node that is in none yet is beside any."""
@@ -253,7 +268,9 @@ class Graph(_ByIdentity, gs.Graph):
             copies[node] = Node(
                 node.op, node.name, attrs, inputs, outputs, node.domain, node.origin
             )
-            copies[node].notes, copies[node].inferred_from = dict(node.notes), node.inferred_from
+            if node.has_notes:
+                copies[node].notes = dict(node.notes)
+            copies[node].inferred_from = node.inferred_from
             copies[node].scope, copies[node].problem = graph, node.problem
             graph.nodes.append(copies[node])
         graph.outputs = [twin(tensor) for tensor in self.outputs]

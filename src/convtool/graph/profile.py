@@ -1,5 +1,6 @@
 """The range of shapes that each input may take."""
 
+import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -68,9 +69,14 @@ def choose_profile(
         notes.append(
             "The batch size is free, so it ranges from 1 to 8; --shape sets another range."
         )
-    return {
-        name: _as_range([span or DEFAULT_BATCH for span in spans[name]]) for name in names
-    }, notes
+    profile = {name: _as_range([span or DEFAULT_BATCH for span in spans[name]]) for name in names}
+    for name, shapes in profile.items():
+        if math.prod(shapes.min) > sizes.LARGEST:
+            raise InputError(
+                f"the input '{name}' has the shape {format_shape(shapes.min)}, which is over the "
+                f"limit of {sizes.LARGEST:,} elements"
+            )
+    return profile, notes
 
 
 def _range_of(shapes: Sequence[Dims]) -> ShapeRange:

@@ -158,7 +158,7 @@ def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
         return named(name, low // divisor - shift, high // divisor - shift) + shift
     if low >= 0 and at_least(divisor, 0):
         return named(f"({dividend})//({divisor})", 0, high)
-    return unknown()
+    return unknown() - unknown()  # of either sign
 
 
 def minimum(a: Dim, b: Dim) -> Dim:

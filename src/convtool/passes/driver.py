@@ -67,7 +67,7 @@ class _Driver:
     def visit(self, node: Node, memory: dict) -> list[Node] | None:
         """The new nodes, if a rule rewrote this one."""
         for rule in self.rules_for(node.kind):
-            if node.notes:
+            if node.has_notes:
                 node.notes.pop(rule.name, None)
             for match in rule.pattern.match(node.output, _NO_MATCH_YET):
                 site = Site(node, _origin(match, node), self.target, memory)

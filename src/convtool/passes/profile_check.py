@@ -1,7 +1,7 @@
 """Refuses a profile at whose corners the model cannot run. TensorRT would only warn."""
 
 from convtool.accuracy.emulate import emulated
-from convtool.accuracy.samples import generated
+from convtool.accuracy.samples import generated, is_affordable
 from convtool.errors import Obstacle, UnbuildableError
 from convtool.graph.cost import at_shapes
 from convtool.graph.execute import CannotRunError
@@ -10,12 +10,14 @@ from convtool.graph.profile import corner
 from convtool.options import Profile, format_shape
 
 
-def check_profile(graph: Graph, profile: Profile) -> None:
+def check_profile(graph: Graph, profile: Profile, source: Graph | None = None) -> None:
+    """If `source`, the graph before its rewrites, runs, then the profile is not to blame."""
     corners = {str(corner(profile, which)): which for which in ("max", "opt", "min")}
     for which in reversed(corners.values()):
         shapes = corner(profile, which)
         broken = [twin for twin in at_shapes(graph, shapes).values() if twin.problem]
-        if not broken or _runs(graph, shapes):  # inference alone may be stricter than the runtimes
+        # Inference alone may be stricter than the runtimes.
+        if not broken or _runs(source or graph, shapes):
             continue
         listed = " ".join(f"{name}={format_shape(shape)}" for name, shape in shapes.items())
         way_out = "pass --shape with sizes that the model takes, or export it with free sizes"
@@ -26,6 +28,8 @@ def check_profile(graph: Graph, profile: Profile) -> None:
 
 
 def _runs(graph: Graph, shapes: dict) -> bool:
+    if not is_affordable(shapes):
+        return False
     try:
         emulated(graph)(generated(graph.inputs, shapes))
     except CannotRunError:
