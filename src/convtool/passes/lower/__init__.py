@@ -1,24 +1,119 @@
 """Rewriting what the runtime does not take into what it does."""
 
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
 from convtool.errors import Obstacle
 from convtool.graph.ir import Graph
 from convtool.options import Options
-from convtool.passes.rule import Rule, Target
+from convtool.passes import cleanup
+from convtool.passes.driver import rewrite
+from convtool.passes.lower import (
+    algebra,
+    bits,
+    changes,
+    classical,
+    contrib,
+    control,
+    diagnosis,
+    elementary,
+    fourier,
+    functions,
+    interface,
+    nms,
+    padding,
+    pooling,
+    quantized,
+    ranks,
+    resize,
+    sampling,
+    scatter,
+    selection,
+    sequences,
+    types,
+)
+from convtool.passes.lower.support import refusal
+from convtool.passes.rule import Replacement, Rule, Site, Target
 
-EXPAND: list[Rule] = []
-RULES: list[Rule] = []
+# With the first clean-up, so that shapes are inferred through the results and fusion sees them.
+EXPAND: list[Rule] = [
+    *control.RULES,
+    *sequences.RULES,
+    *contrib.RULES,
+    algebra.eliminate_for_inverse,
+    *classical.RULES,
+    *selection.EXPAND,
+    *nms.RULES,
+    # These two read a narrow type's width, so they come before widening.
+    *quantized.RULES,
+    *bits.TYPED,
+    *types.RULES,
+    *elementary.RULES,
+    *functions.RULES,
+]
+# Last, when no other rewrite can make them needless any more.
+RULES: list[Rule] = [
+    *algebra.RULES,
+    *bits.RULES,
+    *fourier.RULES,
+    *pooling.RULES,
+    *resize.RULES,
+    *sampling.RULES,
+    *scatter.RULES,
+    *selection.RULES,
+    *ranks.RULES,
+]
 
 
 def adapt(graph: Graph, options: Options) -> list[str]:
     """Applies the options that change what the model computes. Returns notes for the summary."""
-    return []
+    notes = changes.pin(graph, options.pin) if options.pin else []
+    notes += changes.cut(graph, options.outputs) if options.outputs else []
+    notes += changes.leave_training_mode(graph)
+    notes += interface.cast_inputs(graph) if options.allow_io_cast else []
+    notes += [] if options.pad_nms is None else padding.pad_nms(graph, options.pad_nms)
+    return notes
 
 
 def adapt_interface(graph: Graph, target: Target) -> list[str]:
     """Makes the upgraded graph's inputs and outputs fit an engine. Returns notes."""
-    return []
+    return interface.fit_outputs(graph, target.options.allow_io_cast)
 
 
 def obstacles(graph: Graph, target: Target) -> list[Obstacle]:
     """The nodes that the runtime still refuses."""
-    return []
+    nodes = [obstacle for _, obstacle in diagnosis.refused_nodes(graph, target, EXPAND + RULES)]
+    return list(dict.fromkeys([*diagnosis.unfit_ports(graph), *nodes]))
+
+
+@dataclass(frozen=True)
+class Standing:
+    status: Literal["native", "lowered", "unsupported"] = "native"
+    detail: str = ""
+
+
+def standings(graph: Graph, target: Target) -> dict[str, Standing]:
+    """What becomes of each layer of an upgraded graph, by the names in its nodes' origins."""
+    found: dict[str, Standing] = {}
+
+    def watched(rule: Rule) -> Rule:
+        def apply(g: Site, *captures: Any) -> Replacement:
+            if (result := rule.function(g, *captures)) is not None:
+                for name in g.origin:
+                    found.setdefault(name, Standing("lowered", rule.summary))
+            return result
+
+        return replace(rule, function=apply)
+
+    copy = graph.clone()
+    for stage in (EXPAND, EXPAND + RULES):
+        rewrite(copy, [*cleanup.RULES, *map(watched, stage)], target)
+    for node, obstacle in diagnosis.refused_nodes(copy, target, EXPAND + RULES):
+        detail = f"{obstacle.reason}; way out: {obstacle.way_out}"
+        found.update(dict.fromkeys(node.origin, Standing("unsupported", detail)))
+    remaining = {name for node in copy.walk() for name in node.origin}
+    for node in graph.walk():
+        for name in set(node.origin) - found.keys():
+            is_rescued = name not in remaining and refusal(node, target)
+            found[name] = Standing("lowered", "folded away") if is_rescued else Standing()
+    return found

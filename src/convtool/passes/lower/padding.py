@@ -1,0 +1,292 @@
+"""--pad-nms: gives NonMaxSuppression, and all that follows from it, a fixed number of rows.
+
+Shape inference names each run-time length. The rows that count are always the first ones, so one
+number for each length says which they are. A node may treat rows one by one, or be one of the few
+that are taught here to leave the others out. Any other node is refused.
+"""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from convtool.errors import InputError, Obstacle, UnbuildableError
+from convtool.graph.emit import Emitter
+from convtool.graph.infer import forget, infer, infer_node
+from convtool.graph.ir import Graph, Node, Tensor, Variable
+from convtool.graph.order import tidy
+from convtool.graph.schemas import BROADCASTING, POINTWISE, REDUCTIONS, RESHAPES
+from convtool.graph.sizes import Dim, Size, unknown, volume
+from convtool.passes.lower.nms import compacted, padded_selection
+from convtool.passes.lower.notation import (
+    as_scalar,
+    limits,
+    positions,
+    rank,
+    reduced,
+    size,
+    values_of,
+    with_trailing_axes,
+)
+from convtool.passes.lower.selection import coordinates
+from convtool.passes.lower.wording import CUT
+from convtool.passes.rule import Declined, require
+from convtool.passes.upgrade import upgrade
+
+MOST_ROWS = 100_000
+OVERFLOW = "nms_overflow"
+_NMS = "NonMaxSuppression"
+_ELEMENTWISE = POINTWISE | BROADCASTING | {"Cast", "IsNaN", "IsInf"}
+# They keep rows apart whenever the row axis is still there afterwards.
+_ROW_BY_ROW = REDUCTIONS | frozenset(
+    "ArgMax ArgMin AveragePool BatchNormalization Concat ConstantOfShape Conv ConvTranspose Expand"
+    " Gemm GlobalAveragePool MatMul MaxPool Pad Range Resize RoiAlign Split Tile Transpose".split()
+)
+_DEFAULT_AXIS = {"Softmax": -1, "LogSoftmax": -1, "TopK": -1}
+# Operator: the inputs that set its result's size, and so must count the padding too.
+SIZE_OPERANDS = {
+    "ConstantOfShape": [0],
+    "Expand": [1],
+    "OneHot": [1],
+    "Pad": [1],
+    "Range": [0, 1, 2],
+    "Reshape": [1],
+    "Resize": [2, 3],
+    "Slice": [1, 2, 4],
+    "Split": [1],
+    "Tile": [1],
+    "TopK": [1],
+}
+
+
+def pad_nms(graph: Graph, rows: int) -> list[str]:
+    """Changes the graph in place, and returns notes."""
+    if not 0 < rows <= MOST_ROWS:
+        raise InputError(f"--pad-nms must be from 1 to {MOST_ROWS}, not {rows}")
+    if not any(node.kind == _NMS for node in graph.walk()):
+        return ["--pad-nms changed nothing: the model has no NonMaxSuppression."]
+    upgrade(graph)
+    padder = _Padder(graph, rows)
+    for node in list(graph.nodes):
+        padder.visit(node)
+    if padder.obstacles:
+        raise UnbuildableError("--pad-nms cannot carry its padding through:", padder.obstacles)
+    counts = padder.finish()
+    tidy(graph)
+    forget(graph)
+    infer(graph)
+    counted = f"{', '.join(map(repr, counts))} counts the rows before those, and " if counts else ""
+    return [
+        f"NonMaxSuppression keeps its {rows} best boxes, and padded rows hold -1. "
+        f"{counted}'{OVERFLOW}' is true if it found more."
+    ]
+
+
+class _Padder:
+    def __init__(self, graph: Graph, rows: int) -> None:
+        self.graph, self.rows = graph, rows
+        self.g = Emitter("pad_nms")
+        self.counts: dict[Dim, Tensor] = {}  # for each padded length, how many rows count
+        self.unpadded: dict[Tensor, Tensor] = {}  # for sizes, their values without the padding
+        self.overflows: list[Tensor] = []
+        self.obstacles: list[Obstacle] = []
+        self.lost: set[Tensor] = set()  # what follows from an obstacle
+        shapes = [node.inputs[1].shape or () for node in graph.nodes if node.kind == _NMS]
+        self.candidates = {dim for shape in shapes for dim in shape if isinstance(dim, Size)}
+
+    def row_axes(self, x: Tensor) -> list[int]:
+        return [axis for axis, dim in enumerate(x.shape or ()) if dim in self.counts]
+
+    def masked(self, x: Tensor, fill: Any, axes: list[int] | None = None) -> Tensor:
+        g, result = self.g, x
+        for axis in self.row_axes(x) if axes is None else axes:
+            counts = g.Less(positions(g, size(g, x, axis)), self.counts[x.shape[axis]])
+            result = g.Where(with_trailing_axes(g, counts, rank(x) - axis - 1), result, fill)
+            result.shape = x.shape
+        return result
+
+    def replace(self, old: Variable, new: Tensor, axis: int, count: Tensor) -> None:
+        """`old` gets a new producer, and keeps its name and its readers."""
+        shape = list(new.shape if old.shape is None else old.shape)
+        shape[axis] = shape[axis] if isinstance(shape[axis], Size) else unknown()
+        assert old.producer is not None
+        old.producer.detach()
+        self.g.Identity(new)
+        self.g.nodes[-1].outputs = [old]
+        old.shape, old.dtype, self.counts[shape[axis]] = tuple(shape), new.dtype, count
+
+    def visit(self, node: Node) -> None:
+        if not self.lost.isdisjoint(node.reads):
+            self.lost.update(node.outputs)
+            return
+        infer_node(node)
+        self.g.name, self.g.origin = node.name, node.origin
+        try:
+            self.adapt(node)
+        except Declined as refusal:
+            self.obstacles.append(Obstacle(node.name, node.op, str(refusal), CUT))
+            self.lost.update(node.outputs)
+
+    def adapt(self, node: Node) -> None:
+        has_rows = any(map(self.row_axes, node.reads))
+        has_sizes = any(tensor in self.unpadded for tensor in node.reads)
+        if node.bodies:
+            has_nms = any(n.kind == _NMS for body in node.bodies for n in body.walk())
+            require(not (has_rows or has_sizes or has_nms), "the selection reaches its subgraph")
+        elif node.kind == _NMS:
+            self.suppress(node)
+        elif node.kind in ("NonZero", "Compress"):
+            if has_rows or self.candidates.intersection(node.output.shape or ()):
+                self.select(node)
+        elif has_rows and node.kind in ("Shape", "Size"):
+            self.measure(node)
+        elif has_rows or has_sizes:
+            sizing = [node.input(index) for index in SIZE_OPERANDS.get(node.kind, ())]
+            if not has_rows and not any(tensor in self.unpadded for tensor in sizing):
+                self.compute_on_sizes(node)
+                return
+            for index, tensor in enumerate(node.inputs):
+                if tensor in self.unpadded and index not in SIZE_OPERANDS.get(node.kind, ()):
+                    node.inputs[index] = self.unpadded[tensor]
+            self.work_on_rows(node)
+
+    def suppress(self, node: Node) -> None:
+        g = self.g
+        node.inputs[1] = self.masked(node.inputs[1], -np.inf)
+        selected, found = padded_selection(g, node, self.rows)
+        self.overflows.append(g.Greater(found, self.rows))
+        # Until the outputs, padded rows point at the first box, so that no index is out of range.
+        self.replace(node.output, g.Max(selected, 0), 0, g.Min(found, self.rows))
+
+    def select(self, node: Node) -> None:
+        g, x = self.g, node.inputs[0]
+        mask = g.cast(self.masked(node.inputs[-1], 0), bool)
+        flat = g.Reshape(mask, [-1])
+        room = size(g, flat, 0)
+        numbers = compacted(g, g.Unsqueeze(positions(g, room), [1]), flat, room, g.tensor(0))
+        numbers, count = (
+            g.Reshape(numbers, [-1]),
+            reduced(g, "ReduceSum", g.cast(flat, np.int64), 0),
+        )
+        if node.kind == "NonZero":
+            self.replace(node.output, coordinates(g, numbers, mask), 1, count)
+        else:
+            source, axis = (
+                x if "axis" in node.attrs else g.Reshape(x, [-1]),
+                node.attrs.get("axis", 0),
+            )
+            self.replace(node.output, g.Gather(source, numbers, axis=axis), axis, count)
+
+    def measure(self, node: Node) -> None:
+        g, x = self.g, node.inputs[0]
+        sizes = [self.counts.get(dim) or size(g, x, axis) for axis, dim in enumerate(x.shape)]
+        if node.kind == "Size":
+            self.unpadded[node.output] = g.ReduceProd(g.sizes(sizes), keepdims=0)
+        elif node.output.known is None:
+            self.unpadded[node.output] = g.sizes(
+                sizes[node.attrs.get("start") : node.attrs.get("end")]
+            )
+
+    def compute_on_sizes(self, node: Node) -> None:
+        """A result may serve as a size or as a value, so both forms are kept."""
+        contents = node.output.contents
+        if contents is not None and not any(self.is_padded(dim) for dim in contents.flat):
+            return
+        operands = [self.unpadded.get(tensor, tensor) for tensor in node.inputs]
+        results = self.g.multi(node.kind, len(node.outputs), *operands, **node.attrs)
+        self.unpadded.update(zip(node.outputs, results, strict=True))
+
+    def is_padded(self, dim: Any) -> bool:
+        symbols = {s for term, _ in dim.terms for s in term} if isinstance(dim, Size) else set()
+        return any(Size({(symbol,): 1}) in self.counts for symbol in symbols)
+
+    def work_on_rows(self, node: Node) -> None:
+        kind, x = node.kind, node.inputs[0]
+        axes = self.axes_worked_on(node)
+        on_rows = [axis for axis in self.row_axes(x) if axis in axes]
+        if on_rows and kind in ("ReduceSum", "ReduceMax", "ReduceMin"):
+            numbers = (False, True) if x.dtype.kind == "b" else limits(x.dtype)
+            neutral = {"ReduceMax": numbers[0], "ReduceMin": numbers[1]}.get(kind, 0)
+            node.inputs[0] = self.masked(x, neutral, on_rows)
+            return
+        if on_rows and kind in ("TopK", "Slice"):
+            self.shorten(node, on_rows[0])
+        elif kind in _ELEMENTWISE:
+            self.align(node)
+        elif kind in ("Gather", "GatherND", "GatherElements"):
+            require(not on_rows or self.row_axes(node.inputs[1]), "it may pick a padded row")
+        elif kind in RESHAPES:
+            ahead = [[volume(t.shape[:a]) for a in self.row_axes(t)] for t in (x, node.output)]
+            require(ahead[0] == ahead[1], "it mixes the rows")
+        elif kind == "CumSum":
+            require(not (on_rows and node.attrs.get("reverse")), "it sums from the padded end")
+        else:
+            is_known = kind in _ROW_BY_ROW or kind in _DEFAULT_AXIS or kind == "Slice"
+            require(is_known and not on_rows, "it would take padded rows for real ones")
+        for result in filter(lambda tensor: tensor.is_used, node.outputs):
+            is_mixed = any(self.is_padded(d) and d not in self.counts for d in result.shape or ())
+            require(self.row_axes(result) and not is_mixed, "its result has no axis for the rows")
+
+    def axes_worked_on(self, node: Node) -> list[int]:
+        """Of the first input."""
+        count, kind = rank(node.inputs[0]), node.kind
+        if kind in REDUCTIONS:
+            axes = list(values_of(node.input(1), ())) or range(count)
+        elif kind == "Slice":
+            axes = values_of(node.input(3), range(node.inputs[1].shape[0]))
+        elif kind == "GatherND":
+            axes = range(count)
+        elif kind in ("MatMul", "Gemm", "CumSum"):
+            axes = [values_of(node.inputs[1]).item() if kind == "CumSum" else -1]
+        elif kind.startswith(("Gather", "Arg")) or kind in (*_DEFAULT_AXIS, "Concat", "Split"):
+            axes = [node.attrs.get("axis", _DEFAULT_AXIS.get(kind, 0))]
+        else:
+            axes = []
+        return [int(axis) % count for axis in axes]
+
+    def shorten(self, node: Node, axis: int) -> None:
+        """TopK and Slice keep the first rows, after sorting or as they are."""
+        g, x = self.g, node.inputs[0]
+        if node.kind == "TopK":
+            worst = limits(x.dtype)[0 if node.attrs.get("largest", 1) else 1]
+            node.inputs[0], end = self.masked(x, worst, [axis]), node.inputs[1]
+            is_all = end.contents is not None and end.contents.tolist() == [x.shape[axis]]
+        else:
+            end, is_all = node.inputs[2], False
+            is_prefix = np.array_equal(node.known(1), [0]) and np.all(node.known(4, 1) == 1)
+            require(is_prefix and (end.known is None or end.known >= 0), "it counts from the end")
+        length = x.shape[axis] if is_all else unknown()
+        wanted = g.cast(as_scalar(g, self.unpadded.get(end, end)), np.int64)
+        self.counts.setdefault(length, g.Min(self.counts[x.shape[axis]], wanted))
+        for result in node.outputs:
+            result.shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+
+    def align(self, node: Node) -> None:
+        """Lengths that meet in a broadcast are one and the same, whatever their names."""
+        shape = list(node.output.shape or ())
+        for operand in node.inputs:
+            for axis in self.row_axes(operand) if shape else ():
+                shape[axis - rank(operand)] = operand.shape[axis]
+        node.output.shape = node.output.shape and tuple(shape)
+
+    def finish(self) -> list[str]:
+        """Fills the outputs' padded rows, and adds the new outputs. Returns the counts' names."""
+        g, graph = self.g, self.graph
+        g.name, g.origin = "pad_nms", ("pad_nms",)
+        added: dict[Any, Tensor] = {}
+
+        def output(x: Tensor, name: str) -> Tensor:
+            result = g.Identity(x)
+            result.name = name
+            return result
+
+        for index, tensor in enumerate(graph.outputs):
+            for dim in (tensor.shape[axis] for axis in self.row_axes(tensor)):
+                if dim not in added:
+                    added[dim] = output(g.cast(self.counts[dim], np.int32), f"{tensor.name}_count")
+            fill = 0 if tensor.dtype is not None and tensor.dtype.kind in "ub" else -1
+            if (new := self.unpadded.get(tensor) or self.masked(tensor, fill)) is not tensor:
+                graph.outputs[index], tensor.is_output = output(new, tensor.name), False
+        graph.outputs += [*added.values(), output(reduce(g.Or, self.overflows), OVERFLOW)]
+        graph.nodes += g.nodes
+        return [tensor.name for tensor in added.values()]
