@@ -12,10 +12,19 @@ from convtool.engine.builder import BuildRequest
 from convtool.engine.worker import Worker, WorkerDied
 from convtool.errors import UnbuildableError
 from convtool.graph.export import Exported
+from convtool.narrowing import explained
 from convtool.options import Options, Profile, ShapeRange
 from convtool.record import Check, EngineInfo
 
 MOST_SHAPE_VALUES = 8
+
+
+def ask_runtime(worker: Worker, models: list[bytes]) -> list[str | None]:
+    """For each small model, why the runtime refuses it, or None. An abort is a refusal too."""
+    try:
+        return worker.call("support.refusals", models)
+    except WorkerDied:
+        return ["it aborts"] * len(models)
 
 
 def compile_engine(
@@ -44,8 +53,8 @@ def compile_engine(
         exported.save_split(request.onnx)
         try:
             return worker.call("builder.build", request, on_progress=on_progress)
-        except WorkerDied as death:
-            raise UnbuildableError(f"the build stopped: {death}") from None
+        except (UnbuildableError, WorkerDied) as failure:
+            raise explained(failure, worker, request, exported.origins) from None
 
 
 def _value_ranges(samples: Sequence[Sample]) -> Profile:

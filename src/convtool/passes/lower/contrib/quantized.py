@@ -63,7 +63,9 @@ def expand_quantized_gemm(
     g: Site, *inputs: Any, alpha: float = 1, transA: int = 0, transB: int = 0
 ) -> Replacement:
     """QGemm -> Gemm of floats, scaled and rounded"""
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero_point = inputs + (None,) * (9 - len(inputs))
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero_point = inputs + (None,) * (
+        9 - len(inputs)
+    )
     weights = centered(g, g.Transpose(b, perm=[1, 0]) if transB else b, b_zero)
     total = g.Gemm(centered(g, a, a_zero), weights, bias and as_float(g, bias), transA=transA)
     if scale is None:
