@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from convtool.cli import flags
-from convtool.cli.inspect_flags import adapting, as_json, refuse_overwriting
+from convtool.cli.inspect_flags import adapting, as_json
 from convtool.errors import GateError, InputError
+from convtool.files import check_outputs, sample_files
 from convtool.report import measured
 
 _shape = flags.flag(
@@ -28,18 +29,15 @@ def run(engine: Path, output: Path | None, json: bool, **options: Any) -> None:
     from convtool import measure
     from convtool.report.manifest import manifest_path
 
-    def protect(path: Path) -> None:
-        inputs = options["inputs"]
-        refuse_overwriting(path, engine, manifest_path(engine), inputs)
-        if inputs and path.resolve().parent == inputs.resolve():
-            raise InputError(f"{path} would lie among the samples in {inputs}: save it elsewhere")
-
+    inputs = options["inputs"]
+    read = [engine, manifest_path(engine), *(sample_files(inputs) if inputs else ())]
     if output:
-        protect(output)
+        check_outputs([output], read)
+        if inputs and output.parent.resolve() == inputs.resolve():
+            raise InputError(f"{output} would lie among the samples in {inputs}: save it elsewhere")
     results = measure.run(engine, **options)
     paths = _numbered(output, len(results)) if output else []
-    for path in paths:
-        protect(path)
+    check_outputs(paths, read)
     for path, outputs in zip(paths, results, strict=False):
         measure.save_outputs(path, outputs)
     samples = [measured.statistics(outputs) for outputs in results]
@@ -47,7 +45,7 @@ def run(engine: Path, output: Path | None, json: bool, **options: Any) -> None:
         click.echo(measured.as_json({"samples": samples, "files": list(map(str, paths))}))
     else:
         click.echo(measured.outputs_text(samples, paths))
-    if options["inputs"] is None:
+    if inputs is None:
         click.echo("The inputs were noise; --inputs takes real ones.", err=True)
 
 

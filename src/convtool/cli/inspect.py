@@ -9,10 +9,10 @@ import click
 
 from convtool.cli import flags
 from convtool.cli.flags import flag, section
-from convtool.cli.inspect_flags import adapting, as_json, refuse_overwriting
+from convtool.cli.inspect_flags import adapting, as_json
 from convtool.cli.terminal import is_terminal, styled
 from convtool.errors import InputError
-from convtool.files import write_whole
+from convtool.files import check_outputs, write_whole
 from convtool.report import difference, layer_table, listing, selection
 from convtool.report.manifest import manifest_path
 from convtool.report.measured import as_json as dump_json
@@ -32,6 +32,9 @@ HOT_SHARE = 0.05  # of the time; such kernels stand out
     flag("--no-support", "Do not ask the runtime which layers of a model it takes."),
     flag("--no-timing", "List an engine's kernels without running it."),
     *(flags.shape, flags.inputs, flags.precision, flags.tolerance, flags.runtime),
+    flag("--no-verify", "With --optimized: skip every comparison with the model."),
+    flag("--plugins NAMES", "With --optimized: as for `build`."),
+    flag("--allow-io-cast", "With --optimized: as for `build`."),
 )
 @adapting
 @section(
@@ -66,7 +69,7 @@ def inspect(path: Path, **given: Any) -> None:
     source = inspection.opened(path)
     if page:
         files = [source, manifest_path(source)] if isinstance(source, Path) else source.files
-        refuse_overwriting(page, *files, given.get("inputs"))
+        check_outputs([page], [*files, *filter(None, [given.get("inputs")])])
     if other:
         sides = source, inspection.opened(other)
         pair = [

@@ -20,6 +20,7 @@ def kernel_row(layer: Mapping[str, Any], ms: float | None) -> Row:
     inputs, outputs = (list(map(_port, layer.get(side, ()))) for side in ("Inputs", "Outputs"))
     types = [port.dtype for port in (*outputs, *inputs)]
     kind = layer.get("LayerType", "?")
+    mentions = layer.get("Metadata", "").split("[ONNX Layer: ")[1:]
     return Row(
         layer["Name"],
         _spelled_in(layer["Name"]) or kind,
@@ -28,9 +29,7 @@ def kernel_row(layer: Mapping[str, Any], ms: float | None) -> Row:
         next((dtype for dtype in (*_NARROWEST_FIRST, *types) if dtype in types), "-"),
         parameters=0,
         flops=0,
-        source=re.findall(
-            r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f\[]|\Z)", layer.get("Metadata", ""), re.S
-        ),
+        source=[part.rpartition("]")[0] for part in mentions],
         attributes={
             key: str(value)
             for key, value in layer.items()

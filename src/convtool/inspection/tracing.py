@@ -36,7 +36,7 @@ def trace(kernels: list[Row], built: list[Row], origins: Mapping[str, Sequence[s
     for nodes in parts:
         for node in nodes:
             node.home = max(naming[node.name], key=likelihood, default=None)
-    _place_unnamed(built, parts)
+    _place_unnamed(kernels, built, parts)
 
     ops, hosted = defaultdict(list), defaultdict(list)
     for layer, nodes in zip(built, parts, strict=True):
@@ -76,8 +76,11 @@ def _exported_nodes(
     return parts
 
 
-def _place_unnamed(built: list[Row], parts: list[list[_Exported]]) -> None:
-    """A layer that no kernel names is in the kernel that runs both what precedes and follows it."""
+def _place_unnamed(kernels: list[Row], built: list[Row], parts: list[list[_Exported]]) -> None:
+    """A layer that no kernel names is in the kernel that runs both what precedes and follows it.
+
+    A kernel that was fused at run time may name only its first node, and not the arithmetic after.
+    """
     reads = producers(built)
     homes = [{node.home for node in nodes if node.home is not None} for nodes in parts]
     before: list[set[int]] = []
@@ -87,7 +90,9 @@ def _place_unnamed(built: list[Row], parts: list[list[_Exported]]) -> None:
     for index in reversed(range(len(built))):
         for earlier_index in reads[index]:
             after[earlier_index] |= homes[index] or after[index]
-        if not homes[index] and len(around := before[index] & after[index]) == 1:
+        fusing = {home for home in before[index] if kernels[home].kind == "runtime_fusion"}
+        around = before[index] & after[index] or (fusing if built[index].flops else set())
+        if not homes[index] and len(around) == 1:
             for node in parts[index]:
                 (node.home,) = around
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Container, Sequence
 
-from rich.cells import cell_len, set_cell_size
-
 from convtool.report.text import printable
 
 GAP = "  "
 NARROWEST = 16  # columns are not squeezed below this
+WIDEST = 64  # off a terminal, longer cells stay whole and push their row out of line
 
 
 def one_line(text: str) -> str:
@@ -19,24 +18,40 @@ def aligned(
 ) -> list[str]:
     """The rows as lines. To fit into `width`, the widest cells lose their middle."""
     cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     if width:
         room = width - len(GAP) * (len(widths) - 1)
         limits = range(width, NARROWEST, -1)
         limit = next((n for n in limits if sum(min(n, w) for w in widths) <= room), NARROWEST)
         widths = [min(limit, own) for own in widths]
+        cells = [list(map(_shortened, row, widths)) for row in cells]
+    else:
+        widths = [min(WIDEST, own) for own in widths]
     return [
-        GAP.join(_fit(cell, widths[i], i in numeric) for i, cell in enumerate(row)).rstrip()
+        GAP.join(_padded(cell, widths[i], i in numeric) for i, cell in enumerate(row)).rstrip()
         for row in cells
     ]
 
 
-def _fit(text: str, width: int, to_right: bool) -> str:
-    if cell_len(text) > width:
-        head = width // 3
-        tail = set_cell_size(text[::-1], width - head - 1)[::-1]
-        return f"{set_cell_size(text, head)}…{tail}"
-    padding = " " * (width - cell_len(text))
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _shortened(text: str, width: int) -> str:
+    if _width(text) <= width:
+        return text
+    from rich.cells import set_cell_size
+
+    head = width // 3
+    return f"{set_cell_size(text, head)}…{set_cell_size(text[::-1], width - head - 1)[::-1]}"
+
+
+def _padded(text: str, width: int, to_right: bool) -> str:
+    padding = " " * (width - _width(text))
     return padding + text if to_right else text + padding
 
 

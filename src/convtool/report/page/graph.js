@@ -125,7 +125,7 @@ class Picture {
     const style = `--tone:${colouring.tone(row)}`;
     return svg("g", { class: classes, transform, style, onclick: () => this.page.choose(row) },
       svg("title", {}, [row.name, row.op, ...row.notes].join("\n")),
-      row.isFused && svg("rect", { ...BOX, x: 4, y: -4, class: "behind" }),
+      row.isFused && svg("rect", { ...BOX, x: 4, y: 4, class: "behind" }),
       svg("rect", BOX),
       svg("text", { class: "op", x: 10, y: 18 }, fitted(row.op, room - 6.5 * figure.length - 6, "600 12.5px")),
       svg("text", { class: "figure", x: BOX.width - 10, y: 18 }, figure),

@@ -46,7 +46,7 @@ class Page {
       html("div", {}, dot(tone), `${label} `, html("small", {}, n)));
     const hasNotes = this.view.rows.some((row) => row.notes.length);
     byId("legend").replaceChildren(...entries);
-    if (hasNotes) byId("legend").append(html("div", { class: "noted" }, dot("#e09a1a"), "says why"));
+    if (hasNotes) byId("legend").append(html("div", { class: "noted" }, dot("#e09a1a"), "has a note"));
     this.picture.repaint();
   }
 
@@ -84,7 +84,7 @@ class Page {
 const page = new Page(JSON.parse(byId("content").textContent));
 listenToPicture(page);
 byId("search").oninput = () => page.search();
-byId("scroller").onscroll = () => page.table.draw();
+byId("table").onscroll = () => page.table.draw();
 addEventListener("keydown", (event) => page.press(event));
 addEventListener("resize", () => {
   page.picture.draw();

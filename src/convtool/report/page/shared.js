@@ -39,10 +39,10 @@ const TONES = new Map(Object.entries({
 }));
 const toneOf = (category) => TONES.get(category) ?? GREY;
 
-// From slate through amber to red. The root spreads out the many small values.
+// From slate through amber to red.
 function heat(share) {
   const stops = [[150, 166, 194], [240, 178, 62], [222, 52, 48]];
-  const place = Math.sqrt(share) * 2, lower = Math.min(1, Math.floor(place));
+  const place = share * 2, lower = Math.min(1, Math.floor(place));
   const mixed = stops[lower].map((c, i) => Math.round(c + (stops[lower + 1][i] - c) * (place - lower)));
   return `rgb(${mixed})`;
 }
@@ -65,7 +65,7 @@ function byAmount(rows, key, format) {
     tone: (row) => heat(weight(row)),
     figure: (row) => format(row[key]),
     weight,
-    legend: [1, 0.25, 0].map((share) => [heat(share), share ? format(most * share) : "0", ""]),
+    legend: [1, 0.5, 0].map((share) => [heat(share), share ? format(most * share) : "0", ""]),
   };
 }
 

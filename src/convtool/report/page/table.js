@@ -7,9 +7,10 @@ function columnsFor(rows) {
   const has = (key) => rows.some((row) => row[key]);
   const slowest = largest(rows, "ms");
   const toned = (key) => (row) => row[key] && [dot(toneOf(row[key])), row[key]];
+  const named = (row) => html("bdi", {}, row.name);
   return [
     { title: "#", key: "position", width: `${`${rows.length}`.length + 1}ch`, cell: (row) => `${row.position + 1}` },
-    { title: has("kind") ? "Kernel" : "Layer", key: "name", width: "minmax(0,5fr)" },
+    { title: has("kind") ? "Kernel" : "Layer", key: "name", width: "minmax(0,5fr)", cell: named },
     { title: "Operator", key: "op", width: "minmax(0,3fr)" },
     { title: "Output", key: "shape", width: "minmax(0,2.6fr)" },
     { title: "Type", key: "precision", width: "54px", cell: toned("precision") },
@@ -46,12 +47,12 @@ class Table {
       ...(column === this.order && { "aria-sort": this.direction > 0 ? "ascending" : "descending" }),
     }, column.title)));
     byId("rows").style.height = `${this.shown.length * ROW_HEIGHT}px`;
-    byId("scroller").scrollTop = 0;
+    byId("table").scrollTop = 0;
     this.draw();
   }
 
   draw() {
-    const { scrollTop, clientHeight } = byId("scroller");
+    const { scrollTop, clientHeight } = byId("table");
     const first = Math.max(0, Math.floor(scrollTop / ROW_HEIGHT) - 10);
     const inSight = this.shown.slice(first, first + Math.ceil(clientHeight / ROW_HEIGHT) + 20);
     byId("rows").replaceChildren(...inSight.map((row, offset) => html("div", {
@@ -63,14 +64,15 @@ class Table {
   }
 
   drawCell(row, { key, cell, format, share }) {
-    if (!format) return html("span", { role: "cell", title: row[key] ?? "" }, cell ? cell(row) : row[key]);
+    const title = row[key] ?? "";
+    if (!format) return html("span", { role: "cell", class: key, title }, cell ? cell(row) : title);
     const bar = share && { class: "number bar", style: `--share:${percent(share(row))}` };
     return html("span", { role: "cell", class: "number", ...bar }, format(row[key]));
   }
 
   reveal(row) {
-    const scroller = byId("scroller"), top = this.shown.indexOf(row) * ROW_HEIGHT;
-    if (top >= 0) scroller.scrollTop = clamp(scroller.scrollTop, top + ROW_HEIGHT - scroller.clientHeight, top);
+    const table = byId("table"), top = this.shown.indexOf(row) * ROW_HEIGHT;
+    if (top >= 0) table.scrollTop = clamp(table.scrollTop, top + 2 * ROW_HEIGHT - table.clientHeight, top);
     this.draw();
   }
 
