@@ -71,7 +71,7 @@ def facts(listing: Listing) -> text.Rows:
     return {
         "inputs": list(map(describe_port, listing.inputs)),
         "outputs": list(map(describe_port, listing.outputs)),
-        "types": _tally(Counter(row.precision for row in listing.layers)),
+        "types": _tally(Counter(row.precision for row in listing.layers if row.outputs)),
         "fused": _tally(
             Counter(row.op for row in listing.built or listing.layers if "+" in row.op)
         ),

@@ -147,7 +147,7 @@ class Picture {
     }
     if (!seen.length) return;
     const span = Math.max(4, (seen.at(-1).index + 1 - seen[0].index) * step);
-    Object.assign(pen, { fillStyle: "#5b82f022", strokeStyle: "#5b82f0", lineWidth: 1.5 });
+    Object.assign(pen, { fillStyle: "#8882", strokeStyle: getComputedStyle(ribbon).color, lineWidth: 1.5 });
     pen.roundRect(1.5, seen[0].index * step + 1, width - 3, span - 2, 4);
     pen.fill();
     pen.stroke();
@@ -179,6 +179,7 @@ function listenToPicture(page) {
     ribbon.setPointerCapture(event.pointerId);
     page.picture.goTo(nodes[Math.floor(clamp(event.offsetY / ribbon.clientHeight, 0, 0.9999) * nodes.length)]);
   };
+  byId("widen").onclick = () => byId("widen").setAttribute("aria-pressed", document.body.classList.toggle("wide"));
   byId("zoom-in").onclick = () => page.picture.scale(1.4);
   byId("zoom-out").onclick = () => page.picture.scale(1 / 1.4);
 }

@@ -62,42 +62,37 @@ function slicesOf(nodes) {
 // Gives the slice's nodes, wires and labels their places, below the slice `above`.
 function place(slice, above) {
   const graph = new dagre.graphlib.Graph().setGraph({ nodesep: 24, edgesep: 14, ranksep: GAP });
-  const entries = [], ends = [];
-  slice.wires = [];
-  slice.labels = [];
+  const labels = [], links = [];
   for (const node of slice.nodes) graph.setNode(`${node.index}`, { ...BOX });
   for (const to of slice.nodes) {
     for (const from of to.reads.slice(-MOST_WIRES)) {
-      const isFar = !isNear(from, to) || (from.slice !== slice && from.slice !== above);
-      const key = isFar ? `${from.index} for ${to.index}` : `${from.index}`;
-      if (isFar) {
-        graph.setNode(key, { ...FAR_BOX, from });
-        slice.labels.push(graph.node(key));
-      } else if (!graph.hasNode(key)) {
-        graph.setNode(key, { width: 1, height: 1 }); // where a wire from above comes in
-        entries.push([from, graph.node(key)]);
-      }
+      const key = isNear(from, to) ? `${from.index}` : `${from.index} for ${to.index}`;
+      if (!graph.hasNode(key)) labels.push(graph.setNode(key, { ...FAR_BOX, from }).node(key));
       graph.setEdge(key, `${to.index}`, {});
-      ends.push({ from, to, key, isFar });
+      links.push({ from, to, key });
     }
   }
   dagre.layout(graph);
 
-  const [anchor, entry] = entries.at(-1) ?? [{ x: 0 }, { x: graph.graph().width / 2 }];
-  const dx = anchor.x - entry.x, dy = above ? above.bottom + (entries.length ? 0 : GAP) : 0;
-  const moved = ({ x, y }) => ({ x: x + dx, y: y + dy });
+  // A label in the top row, for a node in the last row above, gives way to that node itself.
+  const joints = labels.filter(({ from, y }) =>
+    from.slice === above && from.y > above.bottom - BOX.height && y < BOX.height);
+  const dx = joints.length ? joints[0].from.x - joints[0].x : -graph.graph().width / 2;
+  slice.top = above ? above.bottom + (joints.length ? 0 : GAP) : 0;
+  slice.bottom = slice.top + graph.graph().height;
+  const moved = ({ x, y }) => ({ x: x + dx, y: y + slice.top });
   for (const node of slice.nodes) Object.assign(node, moved(graph.node(`${node.index}`)));
-  for (const label of slice.labels) Object.assign(label, moved(label));
-  for (const { from, to, key, isFar } of ends) {
-    const start = moved(graph.node(key)), comesIn = !isFar && from.slice !== slice;
+  for (const label of labels) Object.assign(label, moved(label));
+  slice.labels = labels.filter((label) => !joints.includes(label));
+
+  const edgeOf = (box, side, towards) => {
+    const { width = BOX.width, height = BOX.height } = box;
+    return { x: box.x + clamp((towards.x - box.x) / 4, -width / 3, width / 3), y: box.y + (side * height) / 2 };
+  };
+  slice.wires = links.map(({ from, to, key }) => {
+    const start = slice.labels.includes(graph.node(key)) ? graph.node(key) : from;
     const bends = graph.edge(key, `${to.index}`).points.slice(1, -1).map(moved);
-    const beside = (box, point, width) => box.x + clamp((point.x - box.x) / 4, -width / 3, width / 3);
-    const first = isFar ? { x: start.x, y: start.y + FAR_BOX.height / 2 }
-      : { x: beside(from, comesIn ? start : bends[0], BOX.width), y: from.y + BOX.height / 2 };
-    const last = { x: beside(to, bends.at(-1), BOX.width), y: to.y - BOX.height / 2 };
-    const through = [...(comesIn ? [start] : []), ...(bends.length > 1 ? bends : [])];
-    slice.wires.push({ from, to, points: [first, ...through, last] });
-  }
-  slice.top = dy;
-  slice.bottom = dy + graph.graph().height;
+    const through = bends.length > 1 ? bends : [];
+    return { from, to, points: [edgeOf(start, 1, bends[0]), ...through, edgeOf(to, -1, bends.at(-1))] };
+  });
 }

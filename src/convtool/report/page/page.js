@@ -86,7 +86,7 @@ listenToPicture(page);
 byId("search").oninput = () => page.search();
 byId("table").onscroll = () => page.table.draw();
 addEventListener("keydown", (event) => page.press(event));
-addEventListener("resize", () => {
+new ResizeObserver(() => {
   page.picture.draw();
   page.table.draw();
-});
+}).observe(byId("graph"));

@@ -59,13 +59,15 @@ function byCategory(rows, categoryOf) {
   };
 }
 
+// The scale of times ends at five times the median, or one giant would leave the rest one colour.
 function byAmount(rows, key, format) {
-  const most = largest(rows, key), weight = (row) => (row[key] ?? 0) / most;
+  const amounts = rows.map((row) => row[key]).filter(Boolean).sort((a, b) => a - b);
+  const most = amounts.at(-1), top = key === "ms" ? Math.min(most, 5 * amounts[amounts.length >> 1]) : most;
   return {
-    tone: (row) => heat(weight(row)),
+    tone: (row) => heat(Math.min(1, (row[key] ?? 0) / top)),
     figure: (row) => format(row[key]),
-    weight,
-    legend: [1, 0.5, 0].map((share) => [heat(share), share ? format(most * share) : "0", ""]),
+    weight: (row) => (row[key] ?? 0) / most,
+    legend: [[heat(1), format(top), top < most ? "or more" : ""], [heat(0.5), format(top / 2), ""], [heat(0), "0", ""]],
   };
 }
 
