@@ -67,7 +67,7 @@ def test_the_graph_as_read_needs_no_shape(model):
     conv = listed(model)["layers"][1]
     assert conv["outputs"][0]["shape"] == "nx8x8x8" and conv["parameters"] == 216
     assert conv["attributes"] == {"pads": "[1, 1, 1, 1]"}
-    assert "free size" in printed(model)
+    assert "at least" in printed(model) and "at least" not in printed(model, "--shape", "x=1x3x8x8")
     assert api.inspect(model).total("parameters") == 216 + 32
 
 
@@ -193,7 +193,7 @@ def test_a_diff_sees_weights_attributes_and_layers(model, tmp_path):
     shifted = variant(lambda g, x: block(g, x, pads=(0, 0, 2, 2)))
     assert changes(model, shifted) == [("changed", "Conv_1", ["pads"])]
     longer = variant(lambda g, x: block(g, g.Tanh(x)))  # which renumbers every node
-    assert [c for c in changes(model, longer) if c[2] != ["name"]] == [("added", "Tanh_0", [])]
+    assert [c for c in changes(model, longer) if c[0] != "renamed"] == [("added", "Tanh_0", [])]
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from convtool.engine import cuda
-from convtool.errors import MachineError
+from convtool.errors import InputError, MachineError
 from convtool.inspection.kernels import kernel_row
 from convtool.inspection.stored import listing_of, record_in
 from convtool.inspection.tracing import trace
@@ -40,16 +40,22 @@ def _lack_of_manifest(engine: Path) -> str:
 def _on_gpu(engine: Path, record: Record | None, options: Options, timed: bool) -> Listing:
     from convtool import measure
 
-    latency, times = record.latency if record else None, {}
+    latency, times, notes = record.latency if record else None, {}, []
     with measure.worker_for(engine, options.runtime) as worker:
         sample = measure.first(measure.engine_inputs(worker, engine, options.inputs, options.shape))
-        if timed:
-            latency = worker.call("tasks.latency", engine, sample, RUNS)
-            times = worker.call("describe.times", engine, sample)
+        try:
+            if timed:
+                latency = worker.call("tasks.latency", engine, sample, RUNS)
+                times = worker.call("describe.times", engine, sample)
+        except InputError as error:  # noise is no good for an input whose values decide a shape
+            if options.inputs is not None or options.shape:
+                raise
+            notes.append(f"The kernels were not timed; pass --inputs. On noise, {error}")
         inputs, outputs = worker.call("describe.ports", engine)
         layers = worker.call("describe.layers", engine)
     listing = kernel_listing(str(engine), layers, times, record)
     listing.inputs, listing.outputs, listing.latency = inputs, outputs, latency
+    listing.notes += notes
     if record is None:
         listing.notes.append(
             f"{_lack_of_manifest(engine)} So sources are the nodes that TensorRT saw."

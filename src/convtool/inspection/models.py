@@ -31,7 +31,7 @@ def as_read(model: Model, options: Options, support: bool, digests: bool) -> Lis
     notes = [*model.notes, *lower.adapt(graph, options)]
     notes += _set_sizes(graph, _chosen_shapes(graph, options))
     _learn_shapes(graph)
-    if not all(is_static(tensor.shape) for tensor in graph.inputs):
+    if is_free := not all(is_static(tensor.shape) for tensor in graph.inputs):
         notes.append("FLOPs count each free size as 1; --shape sets the sizes.")
     flat = Graph(list(graph.walk()), graph.inputs, graph.outputs)
     rows = list(map(Row.of, list_layers(flat, {})))
@@ -40,7 +40,7 @@ def as_read(model: Model, options: Options, support: bool, digests: bool) -> Lis
         _add_details(row, node, digests)
         row.within = owners.get(node)
     inputs, outputs = [port(t) for t in graph.inputs], [port(t) for t in graph.outputs]
-    return Listing(str(model.path), AS_READ, inputs, outputs, rows, notes=notes)
+    return Listing(str(model.path), AS_READ, inputs, outputs, rows, notes=notes, has_free_sizes=is_free)
 
 
 def _chosen_shapes(graph: Graph, options: Options) -> dict[str, Dims]:
@@ -85,7 +85,8 @@ def optimized(model: Model, options: Options, digests: bool) -> Listing:
     for row, node in zip(listing.layers, result.graph.nodes, strict=True):
         _add_details(row, node, digests)
     kept = {name for node in result.graph.walk() for name in node.origin}
-    listing.removed = [node.name for node in model.graph.walk() if node.name not in kept]
+    read = dict.fromkeys(name for node in model.graph.walk() for name in node.origin)
+    listing.removed = [name for name in read if name not in kept]
     return listing
 
 

@@ -11,12 +11,12 @@ from convtool.report.listing import Listing, Row
 
 # A kernel's time counts as changed when it moves by more than both of these.
 NOISE_SHARE, NOISE_MS = 0.1, 0.002
-MARKS = {"removed": "-", "added": "+", "changed": "~"}
+MARKS = {"removed": "-", "added": "+", "changed": "~"}  # "renamed" is only counted
 
 
 @dataclass
 class Change:
-    change: str  # a key of MARKS
+    change: str  # "removed", "added", "changed" or "renamed"
     name: str
     op: str
     details: dict[str, tuple[str, str]] = field(default_factory=dict)  # before and after
@@ -42,8 +42,9 @@ def compare(before: Listing, after: Listing) -> Difference:
         if index not in partners:
             changes.append(Change("added", row.name, row.op))
         elif details := _details(before.layers[partners[index]], row):
-            changes.append(Change("changed", row.name, row.op, details))
-    unchanged = len(partners) - sum(change.change == "changed" for change in changes)
+            kind = "renamed" if list(details) == ["name"] else "changed"
+            changes.append(Change(kind, row.name, row.op, details))
+    unchanged = len(partners) - sum(bool(change.details) for change in changes)
     totals = _differing(_totals(before), _totals(after))
     digested = before.has("weights") and after.has("weights")
     return Difference(before.path, after.path, totals, changes, unchanged, digested)
@@ -111,7 +112,8 @@ def difference_text(difference: Difference) -> str:
             for name, (old, new) in change.details.items()
         )
 
-    lines = aligned([[MARKS[c.change], c.name, c.op, describe(c)] for c in difference.layers])
+    listed = [change for change in difference.layers if change.change in MARKS]
+    lines = aligned([[MARKS[c.change], c.name, c.op, describe(c)] for c in listed])
     tally = Counter(change.change for change in difference.layers)
     counts = [
         *(f"{n:,} {kind}" for kind, n in tally.items()),

@@ -40,7 +40,8 @@ def _view(title: str, rows: list[Row]) -> dict[str, Any]:
 def _figures(listing: Listing) -> list[tuple[str, str, str]]:
     """Each figure's value, its label, and a class for its colour."""
     figures = [(f"{len(listing.layers):,}", "kernels" if listing.view == KERNELS else "layers", "")]
-    for figure, label in [("parameters", "parameters"), ("flops", "FLOPs")]:
+    flops = "FLOPs at least" if listing.has_free_sizes else "FLOPs"
+    for figure, label in [("parameters", "parameters"), ("flops", flops)]:
         if total := listing.total(figure):
             figures.append((count(total), label, ""))
     if listing.engine:

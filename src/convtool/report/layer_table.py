@@ -18,7 +18,7 @@ def headline(listing: Listing) -> str:
     if listing.view != KERNELS or listing.built:
         parts += [
             f"{count(listing.total('parameters'))} parameters",
-            f"{count(listing.total('flops'))} FLOPs",
+            f"{'at least ' * listing.has_free_sizes}{count(listing.total('flops'))} FLOPs",
         ]
     return one_line(f"{listing.path}: {', '.join(parts)}")
 

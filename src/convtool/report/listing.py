@@ -49,6 +49,7 @@ class Listing:
     engine: EngineInfo | None = None
     latency: Latency | None = None
     notes: list[str] = field(default_factory=list)
+    has_free_sizes: bool = False  # they count as 1, so FLOPs are a lower bound
 
     def total(self, figure: str) -> float:
         return sum(getattr(row, figure) or 0 for row in self.layers)

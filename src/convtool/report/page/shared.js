@@ -39,12 +39,12 @@ const TONES = new Map(Object.entries({
 }));
 const toneOf = (category) => TONES.get(category) ?? GREY;
 
-// From slate through amber to red.
+// From yellow through orange to red; grey for nothing at all.
 function heat(share) {
-  const stops = [[150, 166, 194], [240, 178, 62], [222, 52, 48]];
+  const stops = [[236, 214, 110], [242, 140, 48], [208, 32, 56]];
   const place = share * 2, lower = Math.min(1, Math.floor(place));
   const mixed = stops[lower].map((c, i) => Math.round(c + (stops[lower + 1][i] - c) * (place - lower)));
-  return `rgb(${mixed})`;
+  return share ? `rgb(${mixed})` : GREY;
 }
 
 // A colouring gives each row a tone, a figure for its box and a weight for the ribbon, from 0 to 1.
