@@ -40,7 +40,9 @@ def as_read(model: Model, options: Options, support: bool, digests: bool) -> Lis
         _add_details(row, node, digests)
         row.within = owners.get(node)
     inputs, outputs = [port(t) for t in graph.inputs], [port(t) for t in graph.outputs]
-    return Listing(str(model.path), AS_READ, inputs, outputs, rows, notes=notes, has_free_sizes=is_free)
+    return Listing(
+        str(model.path), AS_READ, inputs, outputs, rows, notes=notes, has_free_sizes=is_free
+    )
 
 
 def _chosen_shapes(graph: Graph, options: Options) -> dict[str, Dims]:
