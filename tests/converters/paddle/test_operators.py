@@ -10,10 +10,13 @@ from convtool.graph.export import export
 from convtool.model_paths import locate
 from tests.converters.paddle import recorded
 
-# Paddle has no CPU kernel for these. test_fused_forms.py compares them with their unfused forms.
-GPU_ONLY = {"fused_conv2d_add_act"}
-# No legacy export has the first, and the legacy reader merges the second into an `if`.
-NOT_IN_LEGACY_PROGRAMS = {"full_int_array", "select_input"}
+UNRECORDABLE = {
+    # The first has no CPU kernel, and test_fused_forms.py has it. No legacy export writes the
+    # second, and the legacy reader merges the third into an `if`.
+    "legacy": {"fused_conv2d_add_act", "full_int_array", "select_input"},
+    # Paddle 3 fails to run the second.
+    "pir1": {"fused_conv2d_add_act", "fake_channel_wise_quantize_abs_max"},
+}
 
 
 @pytest.mark.parametrize("case", recorded.cases())
@@ -37,5 +40,5 @@ def test_every_operator_that_a_format_has_is_recorded_in_it(kinds, tmp_path):
     }
     groups = {name: {name, *aliases} for name, aliases in OPERATORS.aliases.items()}
     unrecorded = {name for name, group in groups.items() if group & offered and not group & seen}
-    assert unrecorded == GPU_ONLY | (NOT_IN_LEGACY_PROGRAMS if kinds == ["legacy"] else set())
+    assert unrecorded == UNRECORDABLE[kinds[0]]
     assert sum(bool(group & seen) for group in groups.values()) >= 200

@@ -115,7 +115,6 @@ def normalization(x):
 @case(floats(-2, 4), only="pir4")
 def newer_layers(x):
     yield paddle._C_ops.matmul_with_flatten(x, weight(4, 3), 1, 1)
-    yield from paddle._C_ops.fake_channel_wise_quantize_abs_max(weight(3, 2), 8, 1, 1, False)
     yield paddle._C_ops.var(x, [1], False, True, 1.0)
     yield paddle._C_ops.linear_v2(x, weight(2, 4), weight(2), True)
 
