@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +94,28 @@ def test_layers_in_subgraphs_are_listed(tmp_path):
         then_branch = t () => (float[2] a) { a = Relu(x) },
         else_branch = e () => (float[2] b) { b = Neg(x) }> }"""
     assert column("within", from_text(tmp_path / "m.onnx", text)) == [None, "choice", "choice"]
+
+
+def test_each_layer_is_native_lowered_or_unsupported(tmp_path):
+    text = """m (int32[4] x) => (int32[4] y) {
+        a = Neg(x)  b = BitwiseNot(a)  [odd] y = my.Mystery(b) }"""
+    path = from_text(tmp_path / "m.onnx", text)
+    assert column("support", path) == ["native", "lowered", "unsupported"]
+    assert "odd (my.Mystery) is unsupported" in printed(path) and "way out" in printed(path)
+    assert column("support", path, "--no-support") == [None] * 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("last", ["Neg", "Det"])  # only Det sets the lowering going
+def test_external_weights_are_not_read(tmp_path, last):
+    def network(g, x):
+        return getattr(g, last)(g.MatMul(x, g.Transpose(weights(2, 2**21))))
+
+    export(make_graph(network, (2, 2**21))).save_split(tmp_path / "m.onnx")
+    loaded = api.load(tmp_path / "m.onnx")
+    assert api.inspect(loaded).layers[-1].support == {"Neg": "native", "Det": "lowered"}[last]
+    mapping = Path("/proc/self/smaps").read_text().split(str(tmp_path / "m.onnx.data"))[1]
+    assert re.search(r"Rss: +(\d+)", mapping)[1] == "0"
 
 
 def test_the_optimized_graph_shows_fused_groups_and_their_sources(model):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from convtool import pipeline
 from convtool.accuracy.samples import Samples
 from convtool.engine.runtime import choose_runtime
 from convtool.engine.worker import Worker
@@ -16,6 +17,7 @@ from convtool.graph.model import Model
 from convtool.graph.profile import choose_profile, corner
 from convtool.graph.sizes import is_static, named
 from convtool.inspection.stored import listing_of
+from convtool.inspection.support import mark_support
 from convtool.options import Dims, Options, format_shape
 from convtool.passes import lower
 from convtool.passes.upgrade import upgrade
@@ -28,9 +30,10 @@ LONGEST_SIZE_NAME = 16
 
 def as_read(model: Model, options: Options, support: bool, digests: bool) -> Listing:
     graph = model.graph.clone()
-    notes = [*model.notes, *lower.adapt(graph, options)]
+    is_adapted = options.outputs or options.pin or options.pad_nms
+    notes = [*model.notes, *(lower.adapt(graph, options) if is_adapted else ())]
     notes += _set_sizes(graph, _chosen_shapes(graph, options))
-    _learn_shapes(graph)
+    upgraded = _learn_shapes(graph)
     if is_free := not all(is_static(tensor.shape) for tensor in graph.inputs):
         notes.append("FLOPs count each free size as 1; --shape sets the sizes.")
     flat = Graph(list(graph.walk()), graph.inputs, graph.outputs)
@@ -39,6 +42,7 @@ def as_read(model: Model, options: Options, support: bool, digests: bool) -> Lis
     for row, node in zip(rows, flat.nodes, strict=True):
         _add_details(row, node, digests)
         row.within = owners.get(node)
+    notes += mark_support(rows, upgraded, model, options) if support else []
     inputs, outputs = [port(t) for t in graph.inputs], [port(t) for t in graph.outputs]
     return Listing(
         str(model.path), AS_READ, inputs, outputs, rows, notes=notes, has_free_sizes=is_free
@@ -68,19 +72,18 @@ def _set_sizes(graph: Graph, shapes: dict[str, Dims]) -> list[str]:
     return [f"The size {sizes[dim]} is the model's {dim}." for dim in wordy]
 
 
-def _learn_shapes(graph: Graph) -> None:
-    """Inference needs the newest opset, so it runs on a copy, and the nodes stay as they are."""
+def _learn_shapes(graph: Graph) -> Graph:
+    """Inference needs the newest opset, so it runs on a copy, which is returned."""
     twins: dict[Any, Any] = {}
     copy = graph.clone(twins)
     upgrade(copy)
     for tensor, twin in twins.items():
         if isinstance(tensor, Variable):
             tensor.dtype, tensor.shape = twin.dtype, twin.shape
+    return copy
 
 
 def optimized(model: Model, options: Options, digests: bool) -> Listing:
-    from convtool import pipeline
-
     with Worker(choose_runtime(options.runtime)) as worker:
         result = pipeline.optimize(model, options, worker, Progress())
     listing = listing_of(result.record, str(model.path), OPTIMIZED)

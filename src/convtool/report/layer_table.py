@@ -76,7 +76,7 @@ def facts(listing: Listing) -> text.Rows:
             Counter(row.op for row in listing.built or listing.layers if "+" in row.op)
         ),
         "support": _tally(Counter(row.support for row in listing.layers if row.support)),
-        "refused": [f"{row.name} ({row.op}): {'; '.join(row.notes)}" for row in refused],
+        "refused": [f"{row.name} ({row.op}) is {'; '.join(row.notes)}" for row in refused],
         "accuracy": [*map(text.describe_check, listing.checks), *caveats],
         "engine": text.rows(Record("", engine=listing.engine))["engine"],
         "latency": times,
