@@ -106,7 +106,7 @@ def test_each_layer_is_native_lowered_or_unsupported(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("last", ["Neg", "Det"])  # only Det sets the lowering going
+@pytest.mark.parametrize("last", ["Neg", "Det"])
 def test_external_weights_are_not_read(tmp_path, last):
     def network(g, x):
         return getattr(g, last)(g.MatMul(x, g.Transpose(weights(2, 2**21))))

@@ -12,7 +12,7 @@ from convtool.graph.ir import FLOAT_TYPES, Constant, Graph
 from convtool.graph.model import Model
 from convtool.options import Options
 from convtool.passes import lower
-from convtool.passes.lower.support import LONGEST_VECTOR, is_refused
+from convtool.passes.lower.support import LONGEST_VECTOR
 from convtool.pipeline import target_for
 from convtool.report.listing import Row
 from convtool.source import prepare
@@ -24,14 +24,12 @@ def mark_support(rows: list[Row], upgraded: Graph, model: Model, options: Option
     """`upgraded` is a copy that this may change. Returns notes."""
     with Worker(choose_runtime(options.runtime)) as worker:
         target = target_for(options, worker)
+        # Some lowerings need the bounds that a build gives to free sizes.
+        with suppress(InputError, UnbuildableError):
+            upgraded = prepare(model, options, target).graph
+        _blank_weights(upgraded)
         try:
-            found = {}
-            if any(is_refused(node, target) for node in upgraded.walk()):
-                # Some lowerings need the bounds that a build gives to free sizes.
-                with suppress(InputError, UnbuildableError):
-                    upgraded = prepare(model, options, target).graph
-                _blank_weights(upgraded)
-                found = lower.standings(upgraded, target)
+            found = lower.standings(upgraded, target)
         except (MachineError, WorkerDied) as error:
             return [f"The runtime could not be asked which layers it takes: {error}"]
     for row in rows:
