@@ -1,16 +1,18 @@
 """INT8 and FP8: half precision first, then quantizers around the layers that gain and bear it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from convtool.accuracy.reference import Reference
 from convtool.accuracy.samples import Samples
-from convtool.errors import GateError, InputError
+from convtool.errors import GateError, InputError, UnbuildableError
 from convtool.graph.cost import at_shapes
 from convtool.graph.execute import CannotRunError
 from convtool.graph.ir import Graph, Node
 from convtool.graph.profile import corner
-from convtool.options import Profile
+from convtool.options import Options, Profile
 from convtool.passes.driver import rewrite
 from convtool.passes.exact import Rewritten
 from convtool.passes.precision.mixed import Reduced
@@ -40,134 +42,163 @@ def to_eight_bits(
     tolerance: float | None,
 ) -> Reduced:
     """With `tolerance` None, nothing is checked. If no layer takes 8 bits, the result is fp16."""
-    options, kind = exact.schedule.target.options, FORMATS[precision]
+    options = exact.schedule.target.options
     path, has_samples = options.calibration, options.inputs is not None
     stored = scales_file.read(path, precision) if path and path.exists() else None
-    has_scales = any(node.op == "DequantizeLinear" for node in exact.graph.walk())
-    if own_precision(exact.graph) or (has_scales and not has_samples and not stored):
-        return _without_calibration(exact, reference, profile, tolerance)
-    if precision == "fp8" and (old := [t for t in options.target if _lacks_fp8(t)]):
-        raise InputError(f"--target {old[0]} has no FP8: use sm89 or newer, or --precision int8")
+
+    def in_half(note: str = "") -> Reduced:
+        allowed = tolerance and options.tolerance_for(own_precision(exact.graph) or "fp16")
+        result = with_own_scales(to_half(exact, "fp16", reference, profile, allowed), profile)
+        result.notes += [note] if note else []
+        return result
+
+    if own_precision(exact.graph):
+        return in_half(f"Nothing was calibrated, so {path} was left alone." if path else "")
+    _check_targets(options, precision)
     if not has_samples and not stored:
+        if any(node.op == "DequantizeLinear" for node in exact.graph.walk()):
+            return in_half("The model's quantized weights keep their scales; it computes in fp16.")
         raise InputError(
             f"--precision {precision} needs real samples to calibrate on: pass --inputs, "
             "or --calibration with the file of an earlier build"
         )
 
     half = to_half(exact, "fp16", reference, profile, tolerance and tolerance * HALF_SHARE)
-    graph = half.graph
-    rewrite(graph, [fuse_plain_residual])
-    layers, reasons = find_layers(graph)
-    at_opt = at_shapes(graph, corner(profile, "opt"))
-    reasons |= {layer.node: why for layer in layers if (why := why_no_gain(layer, kind, at_opt))}
-    suited = [layer for layer in layers if layer.node not in reasons]
-    stream = None
+    plan = _Plan.of(half.graph, precision, profile)
     if path and stored:
-        calibration = scales_file.restore(path, stored, layers)
+        calibration = scales_file.restore(path, stored, plan.layers)
     else:
-        stream, method = CalibrationSamples(samples, profile, reference), options.calibration_method
-        try:
-            scales = calibrate(graph, suited, stream, kind, method)
-        except CannotRunError as error:
-            raise InputError(
-                f"calibration failed, as the model does not run on the CPU: {error}"
-            ) from error
-        calibration = Calibration(precision, method, stream.used, scales)
-
-    quantizer = Quantizer(graph, calibration.scales, kind)
-    usable = [layer for layer in suited if layer in calibration.scales]
-    uncalibrated = (
-        "the calibration file has no scale for it"
-        if stored
-        else "its input was all zero or not finite in the samples"
-    )
-    reasons |= {layer.node: uncalibrated for layer in suited if layer not in calibration.scales}
-    can_search = tolerance is not None and has_samples and bool(reference.cases)
-    if can_search and calibration.tolerance != tolerance:
-        calibration.tolerance, calibration.sensitive = tolerance, {}
-    result = _assemble(quantizer, usable, calibration, reasons, reference, tolerance)
-    if can_search and tolerance and result.check and result.check.error > tolerance * ACCEPTED:
-        remaining = [layer for layer in usable if layer not in calibration.sensitive]
-        calibration.sensitive |= too_sensitive(quantizer, remaining, reference, profile, tolerance)
-        result = _assemble(quantizer, usable, calibration, reasons, reference, tolerance)
+        checked = [case.inputs for case in reference.cases if case.is_real and tolerance]
+        calibration = _calibrate(plan, CalibrationSamples(samples, profile, checked), options)
+    result = _fit(plan, calibration, reference, profile, tolerance, has_samples)
     if not has_samples and result.check and not result.check.passed:
         raise GateError(
             f"the scales in {path} were checked on generated inputs only, and there the error is "
             f"{result.check.error:.2g}: pass --inputs with a few real samples, or --no-verify"
         )
     if path and not stored:
-        scales_file.save(path, calibration, layers)
+        scales_file.save(path, calibration, plan.layers)
 
-    details = coverage(result.graph, profile) | _provenance(calibration, stream)
+    details = coverage(result.graph, profile) | _provenance(calibration)
     if details["quantized_layers"]:
         result.approximations, result.kept = half.approximations, half.kept | result.kept
-        result.notes = [describe(details, precision), _describe_samples(details, path)]
+        result.notes = [
+            describe(details, precision),
+            _describe_samples(calibration, path, tolerance),
+        ]
     else:
         why = "; ".join(dict.fromkeys(result.kept.values())) or "it has no layer with weights"
-        result = to_half(
-            exact, "fp16", reference, profile, tolerance and options.tolerance_for("fp16")
-        )
-        result.notes.append(f"No layer is in {precision}, so the engine is fp16: {why}.")
+        result = in_half(f"No layer is in {precision}, so the engine is fp16: {why}.")
     result.details = details
     return result
 
 
-def _lacks_fp8(target: str) -> bool:
-    number = "".join(filter(str.isdecimal, target))
-    return int(number) < FIRST_WITH_FP8 if number else target.lower().startswith("ampere")
+def _check_targets(options: Options, precision: str) -> None:
+    for target in options.target if precision == "fp8" else ():
+        number = "".join(filter(str.isdecimal, target))
+        if int(number) < FIRST_WITH_FP8 if number else target.lower().startswith("ampere"):
+            raise InputError(
+                f"--target {target} has no FP8: use sm89 or newer, or --precision int8"
+            )
 
 
-def _without_calibration(
-    exact: Rewritten, reference: Reference, profile: Profile, tolerance: float | None
+@dataclass
+class _Plan:
+    """What the graph's structure says, before any sample is seen."""
+
+    graph: Graph
+    precision: str
+    layers: list[Layer]
+    reasons: dict[Node, str]  # why these stay out of 8 bits
+
+    @classmethod
+    def of(cls, half: Graph, precision: str, profile: Profile) -> "_Plan":
+        graph, kind = half.clone(), FORMATS[precision]
+        rewrite(graph, [fuse_plain_residual])
+        layers, reasons = find_layers(graph)
+        at_opt = at_shapes(graph, corner(profile, "opt"))
+        slow = {layer.node: why for layer in layers if (why := why_no_gain(layer, kind, at_opt))}
+        return cls(graph, precision, layers, reasons | slow)
+
+    @property
+    def suited(self) -> list[Layer]:
+        return [layer for layer in self.layers if layer.node not in self.reasons]
+
+
+def _calibrate(plan: _Plan, samples: CalibrationSamples, options: Options) -> Calibration:
+    method = options.calibration_method
+    try:
+        scales = calibrate(plan.graph, plan.suited, samples, FORMATS[plan.precision], method)
+    except CannotRunError as error:
+        raise UnbuildableError(
+            f"calibration runs the model on the CPU, and that fails: {error}\n"
+            "    way out: --precision fp16"
+        ) from error
+    return Calibration(plan.precision, method, samples.used, scales, held_out=samples.held_out)
+
+
+def _fit(
+    plan: _Plan,
+    calibration: Calibration,
+    reference: Reference,
+    profile: Profile,
+    tolerance: float | None,
+    has_samples: bool,
 ) -> Reduced:
-    options = exact.schedule.target.options
-    allowed = tolerance and options.tolerance_for(own_precision(exact.graph) or "fp16")
-    result = with_own_scales(to_half(exact, "fp16", reference, profile, allowed), profile)
-    if not result.details:
-        result.notes.append("The model's quantized weights keep their scales; it computes in fp16.")
-    if options.calibration:
-        result.notes.append(f"Nothing was calibrated, so {options.calibration} was left alone.")
+    """Brings `calibration.sensitive` up to date, where real samples can tell."""
+    precision = plan.precision
+    quantizer = Quantizer(plan.graph, calibration.scales, FORMATS[precision])
+    no_scale = (
+        "the calibration file has no scale for it"
+        if calibration.held_out is None
+        else "its input was all zero or not finite in the samples"
+    )
+    reasons = plan.reasons | {x.node: no_scale for x in plan.suited if x not in calibration.scales}
+
+    def chosen() -> Sequence[Layer]:
+        return [x for x in plan.layers if x.node not in reasons and x not in calibration.sensitive]
+
+    def assembled() -> Reduced:
+        twins: dict[Any, Any] = {}
+        graph = quantizer(chosen(), twins)
+        too_coarse = f"in {precision} it adds too much error"
+        kept = {layer.node: too_coarse for layer in calibration.sensitive} | reasons
+        for node, reason in kept.items():
+            twins[node].notes[f"not {precision}"] = reason
+        check = None if tolerance is None else reference.check(graph, precision, tolerance)
+        return Reduced(graph, precision, {node.name: why for node, why in kept.items()}, check)
+
+    if tolerance is None or not has_samples:
+        return assembled()
+    if calibration.tolerance != tolerance:
+        calibration.tolerance, calibration.sensitive = tolerance, {}
+    result = assembled()
+    if result.check and result.check.error > tolerance * ACCEPTED:
+        calibration.sensitive |= too_sensitive(quantizer, chosen(), reference, profile, tolerance)
+        result = assembled()
     return result
 
 
-def _assemble(
-    quantizer: Quantizer,
-    usable: Sequence[Layer],
-    calibration: Calibration,
-    reasons: Mapping[Node, str],
-    reference: Reference,
-    tolerance: float | None,
-) -> Reduced:
-    precision, twins = calibration.precision, dict[Any, Any]()
-    graph: Graph = quantizer(
-        [layer for layer in usable if layer not in calibration.sensitive], twins
-    )
-    too_coarse = f"in {precision} it adds too much error"
-    kept = {layer.node: too_coarse for layer in calibration.sensitive} | dict(reasons)
-    for node, reason in kept.items():
-        twins[node].notes[f"not {precision}"] = reason
-    check = None if tolerance is None else reference.check(graph, precision, tolerance)
-    return Reduced(graph, precision, {node.name: why for node, why in kept.items()}, check)
-
-
-def _provenance(calibration: Calibration, stream: CalibrationSamples | None) -> dict[str, Any]:
+def _provenance(calibration: Calibration) -> dict[str, Any]:
     return {
-        "scales": "calibrated" if stream else "file",
+        "scales": "file" if calibration.held_out is None else "calibrated",
         "method": calibration.method,
         "calibration_samples": calibration.samples,
-        "held_out_samples": stream.held_out if stream else None,
+        "held_out_samples": calibration.held_out,
         "sensitive": {layer.key: error for layer, error in calibration.sensitive.items()},
     }
 
 
-def _describe_samples(details: Mapping[str, Any], path: object) -> str:
-    used, held_out = details["calibration_samples"], details["held_out_samples"]
-    calibrated = f"on {used} sample{'' if used == 1 else 's'} (method: {details['method']})"
+def _describe_samples(calibration: Calibration, path: Path | None, tolerance: float | None) -> str:
+    count, held_out = calibration.samples, calibration.held_out
+    how = f"on {count} sample{'' if count == 1 else 's'} (method: {calibration.method})"
     if held_out is None:
-        return f"The scales come from {path}, calibrated {calibrated}."
+        return f"The scales come from {path}, calibrated {how}."
+    if tolerance is None:
+        return f"Calibrated {how}. With no check, no layer was tested for its sensitivity."
     if held_out:
-        return f"Calibrated {calibrated}, with {held_out} more kept out for the check."
+        return f"Calibrated {how}, with {held_out} more kept out for the check."
     return (
-        f"Calibrated {calibrated}: too few to keep any out for the check, so new inputs may show "
+        f"Calibrated {how}: too few to keep any out for the check, so new inputs may show "
         "a larger error. Pass 32 or more; a batch counts as one."
     )

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convtool.accuracy.reference import Reference
 from convtool.accuracy.samples import Sample, Samples
 from convtool.graph.ir import Graph, Tensor
 from convtool.graph.profile import corner
@@ -33,12 +32,10 @@ class Scales:
 class CalibrationSamples:
     """The user's samples, less those on which the result is checked, where enough remain."""
 
-    def __init__(self, samples: Samples, profile: Profile, reference: Reference) -> None:
+    def __init__(self, samples: Samples, profile: Profile, checked: Sequence[Sample]) -> None:
         self._samples, self.profile = samples, profile
         # By content, so that a duplicate of a held-out sample is held out too.
-        self._checked = {
-            _digest(case.inputs): case.inputs for case in reference.cases if case.is_real
-        }
+        self._checked = {_digest(sample): sample for sample in checked}
         self.used = self.held_out = 0  # known after the first pass
 
     def __iter__(self) -> Iterator[Sample]:

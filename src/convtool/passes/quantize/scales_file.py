@@ -29,6 +29,7 @@ class Calibration:
     scales: dict[Layer, Scales]
     tolerance: float | None = None  # for which `sensitive` was chosen; None if it never was
     sensitive: dict[Layer, float] = field(default_factory=dict)  # the error of each one alone
+    held_out: int | None = None  # samples kept for the check; None if read from a file
 
 
 def fingerprint(layers: Sequence[Layer]) -> str:
