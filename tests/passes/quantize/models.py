@@ -1,8 +1,15 @@
 """Small models with every kind of layer that quantization treats differently."""
 
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
 import numpy as np
 
-from tests.helpers import weights
+import convtool
+from convtool.passes.upgrade import upgrade
+from convtool.record import Record
+from tests.helpers import save_model, weights
 
 
 def conv(g, x, outputs, size=3, seed=0, group=1, **attrs):
@@ -64,3 +71,53 @@ MODELS = {
 def samples(shape, count=24, seed=0):
     random = np.random.default_rng(seed)
     return [{"x": random.standard_normal(shape, np.float32)} for _ in range(count)]
+
+
+def with_outliers(count=24, seed=0):
+    """Rows of 32 values, in which two channels are far wider than the rest and one is offset."""
+    result = samples((64, 32), count, seed)
+    for sample in result:
+        sample["x"][:, :2] *= 60
+        sample["x"][:, 2] += 100
+    return result
+
+
+def ignoring_outliers(g, x):
+    w = weights(32, 32, scale=0.2)
+    w[:3] /= 60
+    return g.Add(g.MatMul(x, w), weights(32, scale=0.3))
+
+
+@dataclass
+class Quantized:
+    record: Record
+    path: Path
+
+    @cached_property
+    def graph(self):
+        graph = convtool.load(self.path).graph
+        upgrade(graph)
+        return graph
+
+    def nodes(self, *ops):
+        return [node for node in self.graph.nodes if node.op in ops]
+
+    @property
+    def error(self):
+        return self.record.checks[-1].error
+
+    @property
+    def layers(self):
+        return self.record.quantization["quantized_layers"]
+
+    @property
+    def notes(self):
+        return " ".join(self.record.notes)
+
+
+def quantized(folder, function, spec, precision="int8", **options):
+    """Runs `optimize` on noise, unless the options hold other inputs."""
+    model, path = save_model(folder / "model.onnx", function, spec), folder / "out.onnx"
+    if "inputs" not in options:
+        options["inputs"] = samples(spec)
+    return Quantized(convtool.optimize(model, path, precision=precision, **options), path)

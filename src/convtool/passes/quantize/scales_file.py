@@ -2,16 +2,19 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from convtool.errors import InputError
 from convtool.files import write_whole
 from convtool.passes.quantize.calibrate import Scales
+from convtool.passes.quantize.formats import INT8
 from convtool.passes.quantize.layers import Layer
 from convtool.passes.quantize.smoothing import Smoothing
 
@@ -115,9 +118,9 @@ def restore(path: Path, content: Mapping[str, Any], layers: Sequence[Layer]) -> 
         raise InputError(f"{path} is damaged ({cause}): {_WAY_OUT}") from error
 
 
-def _positive(number: Any) -> float:
-    if not 0 < float(number) <= float(np.finfo(np.float32).max):
-        raise ValueError(f"{number} is no positive number")
+def _positive(number: Any, most: float = math.inf) -> float:
+    if not 0 < float(number) < most:
+        raise ValueError(f"{number} is out of range")
     return float(number)
 
 
@@ -132,5 +135,6 @@ def _scales(layer: Layer, entry: Mapping[str, Any], smoothings: dict[str, Smooth
     if (shift is not None and not layer.can_absorb_shift) or (gain is not None and gain.min() <= 0):
         raise ValueError(f"'{layer.key}' cannot be smoothed like that")
     smoothing = smoothings.setdefault(repr((entry["shift"], entry["gain"])), Smoothing(shift, gain))
-    skip_limit = None if entry["skip_limit"] is None else _positive(entry["skip_limit"])
-    return Scales(_positive(entry["limit"]), skip_limit, vector("mean"), smoothing)
+    most = float(ml_dtypes.finfo(layer.weights.dtype).max) * INT8.largest  # or the scale overflows
+    skip_limit = None if entry["skip_limit"] is None else _positive(entry["skip_limit"], most)
+    return Scales(_positive(entry["limit"], most), skip_limit, vector("mean"), smoothing)

@@ -1,6 +1,6 @@
 """An activation has one scale, so a few wide channels would leave the others no digits.
 
-Each channel is centred and divided by a factor; the weights and the bias that follow undo both.
+Each channel is centred and multiplied by a gain; the weights and the bias that follow undo both.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,8 @@ from convtool.graph.ir import Node
 from convtool.passes.quantize.formats import Format
 from convtool.passes.quantize.layers import Layer
 
-MOST_FACTOR = 64
+MOST_GAIN = 64
+LEAST_VALUES = 128  # per channel; fewer say too little about its range
 # TensorRT moves a quantizer up through these, into the convolution before them.
 _PASSES_QUANTIZER = ("MaxPool", "Concat", "Resize", "Split", "Slice")
 
@@ -47,7 +48,7 @@ class Channels:
 
 @dataclass(frozen=True, eq=False)
 class Smoothing:
-    """x -> (x - shift) * gain. Both hold values that are exact in half precision."""
+    """x -> (x - shift) * gain. Both hold values that are exact in the activation's type."""
 
     shift: np.ndarray | None = None
     gain: np.ndarray | None = None
@@ -70,36 +71,38 @@ def choose_smoothing(
     readers: Sequence[Layer], channels: Channels, kind: Format, layers: Mapping[Node, Layer]
 ) -> Smoothing:
     """For one activation. It never puts a node between two convolutions that are in 8 bits."""
-    first, maker = readers[0], readers[0].source.producer
-    if first.is_conv and maker and (maker in layers or maker.op in _PASSES_QUANTIZER):
+    source, maker = readers[0].source, readers[0].source.producer
+    in_kernel = readers[0].is_conv and maker and (maker in layers or maker.op in _PASSES_QUANTIZER)
+    is_residual = any(layers[node].skip is source for node in source.consumers if node in layers)
+    varies = channels.count >= LEAST_VALUES and (channels.high > channels.low).any()
+    if in_kernel or is_residual or not varies:
         return Smoothing()
-    if any(layers[node].skip is first.source for node in first.source.consumers if node in layers):
-        return Smoothing()  # the residual shares the quantizer
-    shift = None
-    if all(layer.can_absorb_shift for layer in readers):
-        # An integer's error follows the range; a float's follows each value's size.
-        shift = _in_half((channels.low + channels.high) / 2 if kind.is_integer else channels.offset)
-    gain = _gain(readers, channels, 0 if shift is None else shift) if kind.is_integer else None
-    return Smoothing(shift, gain)
+
+    def exact(values: np.ndarray) -> np.ndarray:
+        return values.astype(source.dtype).astype(np.float32)
+
+    can_shift = all(layer.can_absorb_shift for layer in readers)
+    if not kind.is_integer:  # its error follows each value's size, and not the range
+        return Smoothing(exact(channels.offset) if can_shift and channels.offset.any() else None)
+    shift = exact((channels.low + channels.high) / 2) if can_shift else None
+    return Smoothing(shift, exact(_gain(readers, channels, 0 if shift is None else shift)))
 
 
 def _gain(readers: Sequence[Layer], channels: Channels, shift: np.ndarray | int) -> np.ndarray:
     """Shares each channel's range evenly between the activation and the weights."""
-    spans = np.maximum(channels.high - shift, shift - channels.low)
-    weights = np.max([_weight_spans(layer) for layer in readers], axis=0)
-    # A channel that was quiet in the samples may not be so later.
-    spans, weights = (np.maximum(v, np.median(v) + 1e-12) for v in (spans, weights))
-    gain = np.sqrt(weights / spans)
-    gain = np.clip(gain / np.median(gain), 1 / MOST_FACTOR, MOST_FACTOR)
-    return _in_half(gain * min(1, spans.max() / (spans * gain).max()))
+    spans = _floored(np.maximum(channels.high - shift, shift - channels.low))
+    gain = np.sqrt(_floored(np.max([_weight_sizes(layer) for layer in readers], axis=0)) / spans)
+    gain = np.clip(gain / np.median(gain), 1 / MOST_GAIN, MOST_GAIN)
+    return gain * min(1, spans.max() / (spans * gain).max())  # so that nothing overflows
 
 
-def _weight_spans(layer: Layer) -> np.ndarray:
-    """The size of the weights on each input channel, relative to their outputs' scales."""
+def _floored(sizes: np.ndarray) -> np.ndarray:
+    """A channel that was quiet in the samples may not be so later."""
+    return np.maximum(sizes, np.median(sizes[sizes > 0]) if sizes.any() else 1)
+
+
+def _weight_sizes(layer: Layer) -> np.ndarray:
+    """Of each input channel's weights, relative to their outputs' scales."""
     blocks = np.abs(layer.blocks())
     blocks /= blocks.max((2, 3), keepdims=True) + np.float32(1e-30)
     return np.sqrt(np.einsum("goit,goit->gi", blocks, blocks)).reshape(-1)
-
-
-def _in_half(values: np.ndarray) -> np.ndarray:
-    return values.astype(np.float16).astype(np.float32)
