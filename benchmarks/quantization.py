@@ -9,7 +9,6 @@ nvidia-modelopt. Times are whole processes. Errors are on the fresh samples, in 
 import argparse
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -48,6 +47,16 @@ def quantized_layers(model: Path) -> list[str]:
     return [n.name for n in nodes if n.op_type in PRODUCTS and set(n.input[:2]) <= dequantized]
 
 
+def with_initializers(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ModelOpt takes a weight in a Constant node for an activation, which would handicap it."""
+    for node in list(model.graph.node):
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            model.graph.initializer.append(node.attribute[0].t)
+            model.graph.initializer[-1].name = node.output[0]
+            model.graph.node.remove(node)
+    return model
+
+
 def compare(model: Path, folder: Path, precision: str, arguments, scratch: Path) -> None:
     fresh = [dict(np.load(path)) for path in sorted((folder / "fresh").glob("*.npz"))]
     expected, result, samples = outputs(model, fresh), scratch / "out.onnx", folder / "samples"
@@ -76,7 +85,11 @@ def compare(model: Path, folder: Path, precision: str, arguments, scratch: Path)
         model, result, precision=precision, inputs=samples, verify=False, calibration=scales
     )
     names = {node.name for node in onnx.load(model).graph.node if node.op_type in PRODUCTS}
-    sources = {x.name: names & set(x.source) for x in record.layers if x.precision == precision}
+    sources = {
+        x.name: names & set(x.source)
+        for x in record.layers
+        if x.precision == precision and x.op.split("+")[0] in PRODUCTS
+    }
     layers = set().union(*sources.values())
     peer = [arguments.peer, Path(__file__).with_name("quantization_modelopt.py"), model, samples]
     for method in arguments.methods.split(","):
@@ -99,7 +112,8 @@ def main() -> None:
     parser.add_argument("--skip-gated", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        model = Path(shutil.copy(arguments.model, scratch))  # ModelOpt writes beside its input
+        model = Path(scratch, "model.onnx")
+        onnx.save(with_initializers(onnx.load(arguments.model)), model)
         for precision in arguments.precision.split(","):
             try:
                 compare(model, arguments.folder, precision, arguments, Path(scratch))

@@ -10,7 +10,7 @@ from convtool.accuracy.samples import Samples
 from convtool.errors import InputError
 from convtool.options import CALIBRATION_METHODS, ShapeRange
 from convtool.passes.quantize import observe
-from convtool.passes.quantize.calibrate import CalibrationSamples, calibrate
+from convtool.passes.quantize.calibration import CalibrationSamples, calibrate
 from convtool.passes.quantize.formats import FP8, INT8
 from convtool.passes.quantize.histogram import Histogram
 from convtool.passes.quantize.layers import find_layers

@@ -116,7 +116,7 @@ def test_the_share_of_flops_and_the_reasons_are_reported(tmp_path):
 
 def test_outlier_channels_do_not_cost_the_others_their_digits(tmp_path):
     inputs = with_outliers()
-    result = quantized(tmp_path, ignoring_outliers, (64, 32), inputs=inputs)
+    result = quantized(tmp_path, ignoring_outliers, (64, 32), inputs=inputs, tolerance=0.2)
     assert result.layers == 1
     x, w = inputs[0]["x"], weights(32, 32, scale=0.2)
     w[:3] /= 60

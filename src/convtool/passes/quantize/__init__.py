@@ -17,8 +17,13 @@ from convtool.passes.driver import rewrite
 from convtool.passes.exact import Rewritten
 from convtool.passes.precision.mixed import Reduced
 from convtool.passes.quantize import scales_file
-from convtool.passes.quantize.calibrate import CalibrationSamples, calibrate
-from convtool.passes.quantize.coverage import coverage, describe, own_precision, with_own_scales
+from convtool.passes.quantize.calibration import CalibrationSamples, calibrate
+from convtool.passes.quantize.coverage import (
+    describe,
+    measure_coverage,
+    own_precision,
+    with_own_scales,
+)
 from convtool.passes.quantize.formats import FORMATS
 from convtool.passes.quantize.layers import Layer, find_layers, why_no_gain
 from convtool.passes.quantize.placement import Quantizer
@@ -79,7 +84,7 @@ def to_eight_bits(
     if path and not stored:
         scales_file.save(path, calibration, plan.layers)
 
-    details = coverage(result.graph, profile) | _provenance(calibration)
+    details = measure_coverage(result.graph, profile) | _provenance(calibration)
     if details["quantized_layers"]:
         result.approximations, result.kept = half.approximations, half.kept | result.kept
         result.notes = [

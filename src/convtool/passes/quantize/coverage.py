@@ -40,7 +40,7 @@ def _in_eight_bits(node: Node) -> bool:
     return all(_is_dequantized(node.inputs[slot]) for slot in steps_of(node)[0].operands[:2])
 
 
-def coverage(graph: Graph, profile: Profile) -> dict[str, Any]:
+def measure_coverage(graph: Graph, profile: Profile) -> dict[str, Any]:
     """At the profile's opt shape."""
     twins = at_shapes(graph, corner(profile, "opt"))
     work = {node: flops(twin) for node, twin in twins.items() if node.op not in QUANTIZERS}
@@ -63,7 +63,7 @@ def describe(figures: dict[str, Any], precision: str) -> str:
 def with_own_scales(reduced: Reduced, profile: Profile) -> Reduced:
     """Reports a model that came quantized as what it is. Others are returned as they are."""
     if not reduced.details and (precision := own_precision(reduced.graph)):
-        reduced.details = coverage(reduced.graph, profile) | {"scales": "model"}
+        reduced.details = measure_coverage(reduced.graph, profile) | {"scales": "model"}
         reduced.notes += [
             f"The model came quantized and keeps its scales; the rest is {reduced.precision}.",
             describe(reduced.details, precision),

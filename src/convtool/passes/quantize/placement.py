@@ -15,7 +15,7 @@ from convtool.graph.emit import Emitter
 from convtool.graph.ir import Constant, Graph, Node, Tensor
 from convtool.graph.order import tidy
 from convtool.graph.schemas import onnx_type
-from convtool.passes.quantize.calibrate import Scales
+from convtool.passes.quantize.calibration import Scales
 from convtool.passes.quantize.formats import Format
 from convtool.passes.quantize.layers import Layer
 from convtool.passes.quantize.smoothing import Smoothing, along

@@ -13,7 +13,7 @@ import numpy as np
 
 from convtool.errors import InputError
 from convtool.files import write_whole
-from convtool.passes.quantize.calibrate import Scales
+from convtool.passes.quantize.calibration import Scales
 from convtool.passes.quantize.formats import INT8
 from convtool.passes.quantize.layers import Layer
 from convtool.passes.quantize.smoothing import Smoothing
