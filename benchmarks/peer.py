@@ -1,6 +1,6 @@
 """The pipeline that convtool is measured against: onnxslim, then ModelOpt's AutoCast.
 
-    python benchmarks/peer.py MODEL.onnx INPUTS.npz OUT.onnx
+python benchmarks/peer.py MODEL.onnx INPUTS.npz OUT.onnx
 """
 
 import sys

@@ -17,8 +17,14 @@ TIMM = {
     "vit-b16": "vit_base_patch16_224",
     "convnext-t": "convnext_tiny",
     "efficientnet-b0": "efficientnet_b0",
+    "swin-t": "swin_tiny_patch4_window7_224",
+    "regnety-1.6": "regnety_016",
+    "mobilenetv3": "mobilenetv3_large_100",
 }
-TEXT = {"bert-base": "google-bert/bert-base-uncased"}
+TEXT = {  # the pretrained weights, and the class of the configuration
+    "bert-base": ("google-bert/bert-base-uncased", "BertConfig"),
+    "distilbert": ("distilbert/distilbert-base-uncased", "DistilBertConfig"),
+}
 SENTENCE = "The engine computes the same thing as the model, only faster, and the check shows it. "
 LENGTH = 128
 
@@ -77,12 +83,14 @@ def text_model(name: str, batch: int, pretrained: bool):
     import transformers
 
     if pretrained:
-        model = transformers.AutoModel.from_pretrained(TEXT[name], attn_implementation="eager")
-        tokenizer = transformers.AutoTokenizer.from_pretrained(TEXT[name])
+        model = transformers.AutoModel.from_pretrained(TEXT[name][0], attn_implementation="eager")
+        tokenizer = transformers.AutoTokenizer.from_pretrained(TEXT[name][0])
         tokens = tokenizer([SENTENCE * 9] * batch, truncation=True, max_length=LENGTH)
         ids = np.array(tokens["input_ids"])
     else:
-        model = transformers.BertModel(transformers.BertConfig(attn_implementation="eager"))
+        model = transformers.AutoModel.from_config(
+            getattr(transformers, TEXT[name][1])(), attn_implementation="eager"
+        )
         make_lifelike(model)
         ids = np.random.default_rng(0).integers(1000, 30000, (batch, LENGTH))
     lengths = np.random.default_rng(0).integers(LENGTH // 2, LENGTH, (batch, 1))

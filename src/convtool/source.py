@@ -30,8 +30,10 @@ class Source:
 
 
 def prepare(model: Model, options: Options, target: Target) -> Source:
-    as_read = model.graph.clone()
-    notes = [*model.notes, *lower.adapt(as_read, options)]
+    read = model.resized(options.shape) if model.resized and options.shape else model.graph
+    graph = read.clone()
+    changes = lower.adapt(graph, options)
+    as_read = graph.clone() if changes else read  # every change leaves a note
     reason, way_out = "it is no tensor of numbers", "export the model with plain tensors as inputs"
     if odd := [t for t in as_read.inputs if t.dtype is None or t.dtype.kind == "O"]:
         obstacles = [Obstacle(tensor.name, "input", reason, way_out) for tensor in odd]
@@ -39,8 +41,7 @@ def prepare(model: Model, options: Options, target: Target) -> Source:
     expects_nan = any(node.op == "IsNaN" for node in as_read.walk())
     samples = Samples(options.inputs, as_read.inputs, allow_nan=expects_nan)
     profile, chosen = choose_profile(as_read, options.shape, samples.shapes(), model.shape_hints)
-    apply_profile(as_read, profile)
-    graph = as_read.clone()
+    apply_profile(graph, profile)
     upgrade(graph)
-    notes += [*chosen, *lower.adapt_interface(graph, target)]
+    notes = [*model.notes, *changes, *chosen, *lower.adapt_interface(graph, target)]
     return Source(as_read, graph, samples, profile, notes)

@@ -65,15 +65,22 @@ def build(runtime: Runtime, request: BuildRequest) -> EngineInfo:
     if not parser.parse_from_file(str(request.onnx)):
         raise UnbuildableError(f"{runtime.title} refuses the model:", parser_errors(parser))
     _allow_unfused_attention(trt, network)
+    types = {layer.get_output(0).dtype for layer in network if layer.num_outputs}
+    if trt.DataType.FP8 in types and runtime.is_rtx and not request.target:
+        gpus = "RTX GPUs from Ada (sm89) on"
     config.add_optimization_profile(_profile(builder, network, request))
     config.progress_monitor = monitor = _monitor(trt)  # the name keeps it alive
     with _timing_cache(runtime, config, request.timing_cache):
         plan = builder.build_serialized_network(network, config)
     del monitor
     if plan is None:
-        raise UnbuildableError(
-            f"{runtime.title} could not build the model:\n{take_errors(runtime)}"
-        )
+        errors = take_errors(runtime)
+        if trt.DataType.INT8 in types and "CHECK(dtype == myelinTypeFloat" in errors:
+            errors = (
+                f"version {trt.__version__} has no INT8 convolutions: upgrade to 1.7, or use "
+                "--precision fp8 or fp16"
+            )
+        raise UnbuildableError(f"{runtime.title} could not build the model:\n{errors}")
     with writing(request.plan):
         request.plan.write_bytes(plan)
     digest, plugins = sha256(request.plan), list(request.plugins)

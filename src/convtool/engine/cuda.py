@@ -1,14 +1,17 @@
 """The little that convtool needs of the CUDA driver: a context, memory and a stream."""
 
+import ctypes
 import re
+import sys
 import weakref
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from convtool.errors import MachineError
+
+if TYPE_CHECKING:  # a cache hit asks for the GPU, and should not wait for NumPy
+    import numpy as np
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ def call(function: str, *args: Any) -> Any:
 def find_gpu() -> Gpu | None:
     """The first visible GPU; CUDA_VISIBLE_DEVICES chooses another."""
     try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")  # fails quickly
         call("cuInit", 0)
         device = call("cuDeviceGet", 0)
     except (ImportError, OSError, RuntimeError, MachineError):  # no bindings, driver or device
@@ -81,15 +85,17 @@ class Buffer:
         self.pointer = int(call("cuMemAlloc", max(size, 1)))
         weakref.finalize(self, driver().cuMemFree, self.pointer)
 
-    def upload(self, values: np.ndarray, stream: "Stream") -> None:
-        values = np.asarray(values, order="C")
+    def upload(self, values: "np.ndarray", stream: "Stream") -> None:
+        values = values if values.flags.c_contiguous else values.copy()
         if values.size:
             call(
                 "cuMemcpyHtoDAsync", self.pointer, values.ctypes.data, values.nbytes, stream.handle
             )
             stream.wait()
 
-    def download(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    def download(self, shape: tuple[int, ...], dtype: "np.dtype") -> "np.ndarray":
+        import numpy as np
+
         values = np.empty(shape, dtype)
         if values.size:
             call("cuMemcpyDtoH", values.ctypes.data, self.pointer, values.nbytes)

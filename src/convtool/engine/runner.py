@@ -62,12 +62,18 @@ class Engine:
         for name in map(self.engine.get_tensor_name, range(self.engine.num_io_tensors)):
             is_input = self.engine.get_tensor_mode(name) == self._trt.TensorIOMode.INPUT
             kind = self.engine.get_tensor_dtype(name).name
+            layout = self.engine.get_tensor_format(name).name
+            if layout != "LINEAR" or kind in ("INT4", "FP4", "E8M0"):  # made by another tool
+                raise InputError(
+                    f"{path}: convtool cannot bind '{name}', {kind} in {layout} layout"
+                )
             (self.inputs if is_input else self.outputs)[name] = np.dtype(
                 _DTYPES.get(kind, kind.lower())
             )
         self.profile: Profile = {name: self._shape_range(name) for name in self.inputs}
         self.stream = cuda.Stream()
         self._memory: dict[str, Any] = {}
+        self._allocators: dict[str, Any] = {}
 
     def _new_context(self, plan: bytes, specialize: bool) -> Any:
         if not self.runtime.is_rtx:
@@ -129,15 +135,20 @@ class Engine:
             else:
                 self._reserve(name, values.nbytes).upload(values, self.stream)
         take_errors(self.runtime)
-        self.context.infer_shapes()
-        if errors := take_errors(self.runtime):
+        try:
+            self.context.infer_shapes()
+            errors = take_errors(self.runtime)
+        except RuntimeError as error:  # how the bindings report sizes that contradict each other
+            errors = take_errors(self.runtime) or str(error)
+        if errors:
             raise InputError(f"the engine cannot run on inputs of these shapes:\n{errors}")
-        self._sized_by_data: dict[str, Any] = {}
         for name, dtype in self.outputs.items():
             shape = tuple(self.context.get_tensor_shape(name))
-            if -1 in shape:
-                self._sized_by_data[name] = _allocator(self._trt)
-                self.context.set_output_allocator(name, self._sized_by_data[name])
+            if -1 in shape or name in self._allocators:
+                # The context keeps every allocator that it was ever given, and so its memory.
+                if name not in self._allocators:
+                    self._allocators[name] = _allocator(self._trt)
+                    self.context.set_output_allocator(name, self._allocators[name])
             elif self._is_on_host(name):
                 self._place_on_host(name, np.empty(shape, dtype))
             else:
@@ -155,7 +166,7 @@ class Engine:
         return {name: self._fetch(name, dtype) for name, dtype in self.outputs.items()}
 
     def _fetch(self, name: str, dtype: np.dtype) -> np.ndarray:
-        if allocator := self._sized_by_data.get(name):
+        if allocator := self._allocators.get(name):
             return allocator.buffer.download(allocator.shape, dtype)
         if self._is_on_host(name):
             return self._memory[name]

@@ -19,6 +19,7 @@ class Runtime:
     module: str
     title: str
     install: str
+    oldest: tuple[int, int]
 
     @property
     def is_rtx(self) -> bool:
@@ -37,9 +38,16 @@ class Runtime:
         self.require()
         os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(self.is_rtx))
         try:
-            return importlib.import_module(self.module)
+            trt = importlib.import_module(self.module)
         except (ImportError, OSError) as error:
             raise MachineError(f"{self.title} is installed but does not load: {error}") from error
+        # Often it comes with the system, as on Jetson, where no requirement of ours has a say.
+        if tuple(map(int, trt.__version__.split(".")[:2])) < self.oldest:
+            raise MachineError(
+                f"{self.title} {trt.__version__} is too old: convtool needs "
+                f"{self.oldest[0]}.{self.oldest[1]} or later; --runtime chooses the other runtime"
+            )
+        return trt
 
     def set_targets(self, config: Any, targets: Sequence[str], gpu: Any) -> str:
         """Makes the builder aim at these GPUs, and says which ones will load the engine."""
@@ -64,13 +72,14 @@ class Runtime:
         if wanted:
             config.num_compute_capabilities = len(wanted)
         for index, target in enumerate(wanted):
-            config.set_compute_capability(known[target], index)
+            if not config.set_compute_capability(known[target], index):
+                raise InputError(f"{self.title} refuses --target {','.join(targets)}")
         names = [gpu.architecture if target == "current" else target for target in wanted]
         return f"{', '.join(names)} GPUs" if names else _RTX_DEFAULT_GPUS
 
 
-TENSORRT = Runtime("tensorrt", "tensorrt", "TensorRT", "pip install tensorrt")
-RTX = Runtime("rtx", "tensorrt_rtx", "TensorRT-RTX", "pip install tensorrt-rtx")
+TENSORRT = Runtime("tensorrt", "tensorrt", "TensorRT", "pip install tensorrt", (10, 8))
+RTX = Runtime("rtx", "tensorrt_rtx", "TensorRT-RTX", "pip install tensorrt-rtx", (1, 6))
 BY_NAME = {runtime.name: runtime for runtime in (TENSORRT, RTX)}
 
 

@@ -3,23 +3,25 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from convtool.engine import cuda
 from convtool.engine.runner import Engine
 from convtool.errors import MachineError
+from convtool.files import cache_folder
 from convtool.options import format_shape
 from convtool.record import Latency
 
-WARM_UP_SECONDS = 0.1  # lets the clocks rise
+WARM_UP_SECONDS = 0.05  # lets the clocks rise
 
 
 def measure_latency(engine: Engine, inputs: Mapping[str, np.ndarray], runs: int = 200) -> Latency:
     engine.run(inputs)
-    with _launcher(engine) as (launch, is_graph):
+    with _turn(engine.gpu), _launcher(engine) as (launch, is_graph):
         deadline = time.perf_counter() + WARM_UP_SECONDS
         while time.perf_counter() < deadline:
             launch()
@@ -28,6 +30,18 @@ def measure_latency(engine: Engine, inputs: Mapping[str, np.ndarray], runs: int 
     shapes = " ".join(f"{name}={format_shape(values.shape)}" for name, values in inputs.items())
     median, p99 = np.percentile(times, [50, 99])
     return Latency(engine.gpu.name, shapes, float(median), float(p99), runs, is_graph)
+
+
+@contextmanager
+def _turn(gpu: cuda.Gpu) -> Iterator[None]:
+    """Parallel builds take turns to time, or each would slow the other."""
+    lock = FileLock(cache_folder("locks") / gpu.slug)
+    with suppress(OSError):  # with no cache to write to, the timing goes ahead all the same
+        lock.acquire(poll_interval=0.005)
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager
@@ -82,7 +96,11 @@ def profile_layers(
 
     engine.run(inputs)
     engine.context.profiler = engine.profiler = Profiler()  # type: ignore[attr-defined]
-    for _ in range(runs):
-        engine.enqueue()
-        engine.stream.wait()
+    engine.context.enqueue_emits_profile = True
+    try:
+        for _ in range(runs):
+            engine.enqueue()
+            engine.stream.wait()
+    finally:  # else every later run waits for the GPU, and cannot be captured
+        engine.context.enqueue_emits_profile = False
     return {layer: float(np.median(values)) for layer, values in times.items()}

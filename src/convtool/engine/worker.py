@@ -67,6 +67,11 @@ class Worker:
             raise reply[1]
         return reply[1]
 
+    def kill(self) -> None:
+        """Makes a call that another thread is waiting in fail."""
+        if process := self._process:
+            process.kill()
+
     def close(self) -> None:
         if self._process is not None:
             self._process.kill()

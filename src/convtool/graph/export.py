@@ -135,7 +135,8 @@ class _Writer:
 
     def add_constant(self, name: str, tensor: Constant) -> None:
         values = tensor.values
-        plain = values.dtype in FLOAT_TYPES or values.dtype.kind in "iub"  # 4-bit types get packed
+        is_byte = values.dtype.name.startswith("float8")  # 4-bit types get packed
+        plain = values.dtype in FLOAT_TYPES or values.dtype.kind in "iub" or is_byte
         if plain and values.nbytes > INLINE_BYTES and tensor not in self.main.outputs:
             self.exported.weights[name] = values
         else:

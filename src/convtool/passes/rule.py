@@ -13,7 +13,8 @@ nodes or arrays.
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from convtool.graph.emit import Emitter
@@ -22,6 +23,7 @@ from convtool.graph.pattern import Pattern
 from convtool.options import Options
 
 Replacement = Tensor | Sequence[Tensor | None] | Mapping[Any, Tensor] | None
+ON_RTX = ("rtx",)
 
 
 @dataclass(frozen=True)
@@ -65,15 +67,27 @@ class Rule:
     # None: it removes work anywhere. Else the runtimes on which it was measured to win; on the
     # others only tuning turns it on.
     wins_on: Sequence[str] | None = None
+    # Values for the function's keyword `setting`, the default first; tuning tries the others.
+    settings: Sequence[int] = ()
+
+    def set_to(self, setting: int) -> "Rule":
+        """A value that the rule does not list, as in an edited tuning file, means its default."""
+        setting = setting if setting in self.settings else self.settings[0]
+        return replace(self, function=partial(self.function, setting=setting))
 
     @property
     def summary(self) -> str:
-        return (inspect.getdoc(self.function) or "").partition("\n")[0]
+        return (inspect.getdoc(getattr(self.function, "func", self.function)) or "").partition(
+            "\n"
+        )[0]
 
 
 def rule(pattern: Pattern, **traits: Any) -> Callable[[Callable[..., Replacement]], Rule]:
     def define(function: Callable[..., Replacement]) -> Rule:
-        parameters = list(inspect.signature(function).parameters)[1:]
-        return Rule(function.__name__, pattern, function, parameters, **traits)
+        parameters = [name for name in inspect.signature(function).parameters if name != "setting"][
+            1:
+        ]
+        defined = Rule(function.__name__, pattern, function, parameters, **traits)
+        return defined.set_to(defined.settings[0]) if defined.settings else defined
 
     return define

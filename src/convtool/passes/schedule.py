@@ -19,7 +19,11 @@ SIMPLIFY: Stages = [
     # Before folding, which would move the constants that these patterns look for.
     fuse.RECOGNISE,
     [*cleanup.RULES, *fuse.FOLD],
-    [*cleanup.RULES, *fuse.FOLD, *speed.RULES],
+    [*cleanup.RULES, *fuse.FOLD, *speed.SHRINK],
+    [*cleanup.RULES, *speed.PRUNE],
+    [*cleanup.RULES, *speed.RESHAPE],
+    [*cleanup.RULES, *speed.CANCEL],
+    [*cleanup.RULES, *speed.RESPELL],
 ]
 APPROXIMATE: Stages = [[*cleanup.RULES, *masks.RULES, *speed.APPROXIMATIONS]]
 FINISH: Stages = [
@@ -33,21 +37,33 @@ ALL_RULES = {r.name: r for stage in (*SIMPLIFY, *APPROXIMATE, *FINISH) for r in 
 @dataclass
 class Schedule:
     target: Target
-    choices: Mapping[str, bool] = field(default_factory=dict)  # by rule name; overrides the default
+    # By rule name, in place of its default: 0 for off, 1 for on, or one of the rule's settings.
+    choices: Mapping[str, int] = field(default_factory=dict)
+
+    def choice(self, rule: Rule) -> int:
+        # Half-precision kernels are what was measured.
+        wins = self.target.precision in ("fp16", "bf16") and self.target.runtime in (
+            rule.wins_on or ()
+        )
+        by_default = (rule.settings or [1])[0] if rule.wins_on is None or wins else 0
+        return 1 if rule.required else self.choices.get(rule.name, by_default)
 
     def is_on(self, rule: Rule) -> bool:
-        by_default = rule.wins_on is None or self.target.runtime in rule.wins_on
-        return rule.required or self.choices.get(rule.name, by_default)
+        return bool(self.choice(rule))
+
+    def with_choices(self, choices: Mapping[str, int]) -> "Schedule":
+        return Schedule(self.target, {**self.choices, **choices})
 
     def without(self, *names: str) -> "Schedule":
-        return Schedule(self.target, {**self.choices, **dict.fromkeys(names, False)})
+        return self.with_choices(dict.fromkeys(names, 0))
 
     def run(self, graph: Graph, stages: Stages) -> tuple[Graph, Counter[str]]:
         """A rewritten copy of the graph, and how often each rule applied."""
         graph = graph.clone()
         counts: Counter[str] = Counter()
         for stage in stages:
-            counts += rewrite(graph, filter(self.is_on, stage), self.target)
+            rules = [r.set_to(self.choice(r)) if r.settings else r for r in stage if self.is_on(r)]
+            counts += rewrite(graph, rules, self.target)
         if stages is FINISH:
             share_weights(graph)
         return graph, counts

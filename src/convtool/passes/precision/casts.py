@@ -7,10 +7,22 @@ import numpy as np
 
 from convtool.graph.composite import steps_of
 from convtool.graph.cost import MOVES_DATA
-from convtool.graph.ir import DOMAIN, FLOAT32, Constant, Graph, Node, Tensor, Variable
+from convtool.graph.ir import (
+    BFLOAT16,
+    DOMAIN,
+    FLOAT16,
+    FLOAT32,
+    Constant,
+    Graph,
+    Node,
+    Tensor,
+    Variable,
+)
 from convtool.graph.order import tidy
 from convtool.graph.schemas import allows, formal, onnx_type, schema_of, type_variables
 
+# ONNX allows these in half precision, but TensorRT does not build them.
+_REFUSED = {FLOAT16: {"Celu"}, BFLOAT16: {"Celu", "Mish", "HardSwish", "ConvTranspose"}}
 _TYPE_FROM_ATTRIBUTE = {"Cast", "ConstantOfShape", "EyeLike", "RandomNormal", "RandomUniform"}
 _EVERY_OPERAND = {
     "QuantizeLinear",
@@ -47,6 +59,8 @@ def float_operands(node: Node) -> list[Tensor]:
 
 def can_narrow(node: Node, half: np.dtype) -> bool:
     def takes_half(kind: str) -> bool:
+        if kind in _REFUSED.get(half, ()):
+            return False
         if kind.startswith(DOMAIN) or kind in ("DequantizeLinear", "Where", *_TYPE_FROM_ATTRIBUTE):
             return True
         return bool(schema_of(kind)) and allows(kind, type_variables(kind)[0][0], half)

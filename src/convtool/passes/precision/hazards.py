@@ -7,6 +7,7 @@ import numpy as np
 from convtool.graph.composite import steps_of
 from convtool.graph.cost import MOVES_DATA, elements
 from convtool.graph.ir import FLOAT16, FLOAT32, FLOAT_TYPES, Constant, Graph, Node, Tensor
+from convtool.passes.cleanup.constants import QUANTIZERS
 from convtool.passes.precision.casts import can_narrow, float_operands
 from convtool.passes.precision.masks import CARRIES_MASK, FLOOR, HALF_MAX, is_huge
 from convtool.passes.precision.ranges import ROW_NORMS, Ranges
@@ -23,7 +24,7 @@ Hazards = Iterator[tuple[Node, str]]
 def find_hazards(graph: Graph, half: np.dtype, ranges: Ranges) -> dict[Node, str]:
     """Why each node must keep fp32. bf16 has fp32's range, so it needs no `ranges`."""
     found: dict[Node, str] = {}
-    searches = [_unsupported(graph, half), _index_arithmetic(graph)]
+    searches = [_own_quantizers(graph), _unsupported(graph, half), _index_arithmetic(graph)]
     if half == FLOAT16:
         searches += [_huge_constants(graph), _epsilons(graph), _out_of_range(graph, ranges)]
     for search in (*searches, _side_calculations(graph)):
@@ -35,6 +36,25 @@ def find_hazards(graph: Graph, half: np.dtype, ranges: Ranges) -> dict[Node, str
 
 def _kinds(node: Node) -> set[str]:
     return {step.kind for step in steps_of(node)}
+
+
+def has_weights(node: Node) -> bool:
+    return not _WEIGHTED.isdisjoint(_kinds(node))
+
+
+def _own_quantizers(graph: Graph) -> Hazards:
+    """Half precision would round the scales, and a Cast would split an 8-bit kernel."""
+    dequantized: set[Tensor] = set()
+    held: set[Node] = set()
+    for node in graph.nodes:
+        reads_dequantized = not dequantized.isdisjoint(float_operands(node))
+        if node.op == "DequantizeLinear" or (reads_dequantized and node.op in MOVES_DATA):
+            dequantized.update(node.outputs)
+        users = [user.op for tensor in node.outputs for user in tensor.outputs]
+        ends_kernel = users == ["QuantizeLinear"] and any(t.producer in held for t in node.inputs)
+        if reads_dequantized or ends_kernel or node.op in QUANTIZERS:
+            held.add(node)
+            yield node, "it works with the model's own quantization scales"
 
 
 def _unsupported(graph: Graph, half: np.dtype) -> Hazards:
@@ -50,7 +70,7 @@ def _index_arithmetic(graph: Graph) -> Hazards:
     exact: set[Tensor] = set()
     for node in reversed(graph.nodes):
         to_integer = node.op == "Cast" and node.output.dtype.kind in "iu"
-        needed = not exact.isdisjoint(node.outputs) and not _kinds(node) & _WEIGHTED
+        needed = not exact.isdisjoint(node.outputs) and not has_weights(node)
         if needed or to_integer or node.op in _NEEDS_EXACT_INPUT:
             exact.update(float_operands(node))
             yield node, "it computes an index, a size or an angle"
@@ -65,9 +85,7 @@ def _side_calculations(graph: Graph) -> Hazards:
         looks_up = node.op == "Gather" and isinstance(node.inputs[0], Constant)
         weights = [t for t in node.inputs if isinstance(t, Constant) and len(t.shape) > 1]
         learned = any(t.dtype != np.int64 and elements(t) > 64 for t in weights)
-        starts = node.op == "DequantizeLinear" or (
-            learned and (looks_up or _kinds(node) & _WEIGHTED)
-        )
+        starts = node.op == "DequantizeLinear" or (learned and (looks_up or has_weights(node)))
         if starts or (node.op != "Shape" and not signal.isdisjoint(node.reads)):
             signal.update(node.outputs)
         elif node.op not in MOVES_DATA:
@@ -99,13 +117,13 @@ def _epsilons(graph: Graph) -> Hazards:
     guarded: set[Tensor] = set()
     for node in graph.nodes:
         is_guard = _kinds(node) <= _GUARDS and any(map(_is_tiny, node.inputs))
-        if not is_guard and not _kinds(node) & _WEIGHTED and any(map(_is_tiny, node.inputs)):
+        if not is_guard and not has_weights(node) and any(map(_is_tiny, node.inputs)):
             yield node, "its constant is too small for fp16"
-        if is_guard or (not guarded.isdisjoint(node.inputs) and not _kinds(node) & _WEIGHTED):
+        if is_guard or (not guarded.isdisjoint(node.inputs) and not has_weights(node)):
             yield node, "it needs an epsilon that is too small for fp16"
             if is_guard or _kinds(node) <= MOVES_DATA | {"Sub", "Sqrt"}:
                 guarded.update(node.outputs)
-        elif _kinds(node) & _WEIGHTED and any(map(_is_tiny, node.inputs[:2])):
+        elif has_weights(node) and any(map(_is_tiny, node.inputs[:2])):
             yield node, "its weights are too small for fp16"
 
 

@@ -1,0 +1,103 @@
+"""From the graph as read to the one that is built: rewrites, their check, precision, plugins."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from convtool.accuracy.emulate import has_half
+from convtool.errors import UnbuildableError
+from convtool.graph.composite import FUSED, label
+from convtool.graph.export import Exported, export
+from convtool.graph.ir import Graph
+from convtool.graph.layers import list_layers, port
+from convtool.graph.profile import corner
+from convtool.options import EXACT_TOLERANCE
+from convtool.passes import lower
+from convtool.passes.exact import Rewritten, checked, rewrite_exactly
+from convtool.passes.plugins import use_plugins
+from convtool.passes.precision.mixed import Reduced
+from convtool.passes.profile_check import check_profile
+from convtool.passes.quantize import own_precision, to_eight_bits, with_own_scales
+from convtool.passes.reduce import to_half
+from convtool.passes.schedule import Schedule
+from convtool.progress import Progress
+from convtool.record import Port, Record
+from convtool.source import Source
+
+EIGHT_BITS = ("int8", "fp8")
+
+
+@dataclass
+class Optimized:
+    """A failed check is in the record; gates.py decides what follows from it."""
+
+    source: Source
+    exact: Rewritten
+    reduced: Reduced
+    graph: Graph
+    record: Record
+
+    @cached_property
+    def exported(self) -> Exported:
+        return export(self.graph)
+
+
+def rewrite(source: Source, schedule: Schedule, progress: Progress) -> Rewritten:
+    options = schedule.target.options
+    with progress.stage("rewriting"):
+        exact = rewrite_exactly(source.graph, schedule)
+        check_profile(exact.graph, source.profile, source.graph)
+        if found := lower.obstacles(exact.graph, schedule.target):
+            raise UnbuildableError("these nodes cannot be built:", found)
+    if not options.verify:
+        return exact
+    with progress.stage("checking"):
+        # Folding into half-precision weights rounds them anew.
+        tolerance = options.tolerance_for("fp16") if has_half(source.graph) else EXACT_TOLERANCE
+        return checked(source.graph, exact, source.reference, tolerance)
+
+
+def set_precision(source: Source, exact: Rewritten, share: float = 1) -> Reduced:
+    """Keeps the error on the CPU within `share` of the tolerance."""
+    options, precision = exact.schedule.target.options, exact.schedule.target.precision
+    # In a quantized model, any change of rounding moves values by whole steps.
+    tolerance = options.tolerance_for(own_precision(exact.graph) or precision)
+    aim = tolerance * share if options.verify else None
+    if precision == "fp32" or (exact.check and not exact.check.passed):
+        reduced = Reduced(exact.graph, "fp32")
+    elif precision in EIGHT_BITS:
+        reduced = to_eight_bits(
+            exact, precision, source.reference, source.samples, source.profile, aim
+        )
+    else:
+        reduced = to_half(exact, precision, source.reference, source.profile, aim)
+    if reduced.check and share != 1:
+        reduced.check.tolerance = tolerance
+    return with_own_scales(reduced, source.profile)
+
+
+def finish(source: Source, exact: Rewritten, reduced: Reduced, start: Record) -> Optimized:
+    """Puts in the plugins, and completes a copy of the record."""
+    options, graph = exact.schedule.target.options, reduced.graph
+    checks, notes = [exact.check, reduced.check], [*start.notes, *reduced.notes]
+    if options.plugins:
+        graph, defined, about_plugins = use_plugins(graph, options)
+        notes += about_plugins
+        if last := reduced.check or exact.check:
+            checks.append(source.reference.check(defined, "plugins", last.tolerance))
+    record = replace(
+        start,
+        precision=reduced.precision,
+        inputs=[Port(t.name, t.dtype.name, str(source.profile[t.name])) for t in graph.inputs],
+        outputs=[port(tensor) for tensor in graph.outputs],
+        rewrites=dict(exact.counts),
+        approximations=dict(reduced.approximations),
+        withdrawn=exact.withdrawn,
+        fused=dict(Counter(label(node) for node in graph.walk() if node.kind == FUSED)),
+        kept=reduced.kept,
+        quantization=reduced.details,
+        checks=list(filter(None, checks)),
+        notes=notes,
+        layers=list_layers(graph, corner(source.profile, "opt")),
+    )
+    return Optimized(source, exact, reduced, graph, record)
