@@ -40,7 +40,7 @@ def run_onnx(model, feed):
 
 
 def through_all_passes(path, feed, **options):
-    """The graph after the exact rewrites, which must compute what ONNX Runtime makes of the file."""
+    """The rewritten graph, which must compute what ONNX Runtime makes of the file."""
     source = prepare(read_model(path), Options(inputs=feed, **options), Target())
     graph = rewrite_exactly(source.graph, Schedule(Target())).graph
     expected = run_onnx(onnx.load(path, format="protobuf"), feed)

@@ -135,7 +135,8 @@ def test_every_kind_of_constant(tmp_path):
 
 def test_outputs_that_are_inputs_constants_or_copies(tmp_path):
     model = parsed(
-        """m (float[2, 4] x) => (float[2, 4] x, float[4, 2048] w, float[2, 4] a, float[2, 4] b, int64[2] s)
+        """m (float[2, 4] x)
+        => (float[2, 4] x, float[4, 2048] w, float[2, 4] a, float[2, 4] b, int64[2] s)
         { a = Relu(x) b = Identity(a) s = Shape(x) }""",
         w=W,
     )
@@ -176,10 +177,12 @@ def test_a_branch_may_return_an_outer_tensor(tmp_path):
     ],
 )
 def test_no_work_crosses_the_edge_of_a_loop(tmp_path, outside, inside):
-    text = f"""m (float[2, 4] x) => (float[2, 4] y, float[3, 2, 4] each, int64[1] count) {{ {outside}
+    text = f"""m (float[2, 4] x) => (float[2, 4] y, float[3, 2, 4] each, int64[1] count) {{
+        {outside}
         y, each, sums = Loop(trips, , x) <body = b (int64 i, bool go, float[2, 4] old)
             => (bool more, float[2, 4] new, float[2, 4] r, float total)
-            {{ more = Identity(go) {inside} new = Add(old, r) total = ReduceSum<keepdims = 0>(new) }}>
+            {{ more = Identity(go) {inside} new = Add(old, r)
+               total = ReduceSum<keepdims = 0>(new) }}>
         count = Shape(sums) }}"""
     model = parsed(text, w=weights(4, 4), two=np.float32(2), trips=np.int64(3))
     (loop,) = (

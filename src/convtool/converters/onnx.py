@@ -76,9 +76,12 @@ def _flattened(proto: onnx.ModelProto) -> onnx.ModelProto:
         except onnx.checker.ValidationError as error:
             raise ValueError(error) from error
     if _opset(proto) < OLDEST_OPSET:
-        from onnx.version_converter import convert_version
+        from onnx.version_converter import ConvertError, convert_version
 
-        proto = convert_version(proto, OLDEST_OPSET)
+        try:
+            proto = convert_version(proto, OLDEST_OPSET)
+        except (ConvertError, onnx.shape_inference.InferenceError) as error:
+            raise ValueError(f"its opset {_opset(proto)} is too old: {error}") from error
     return proto
 
 
@@ -195,6 +198,8 @@ class _Reader:
 
     def read_attribute(self, proto: onnx.AttributeProto, scope: Scope) -> Any:
         kinds = onnx.AttributeProto
+        if proto.type == kinds.UNDEFINED:
+            raise ValueError(f"the attribute {proto.name!r} has no type")
         if proto.type == kinds.GRAPH:
             return self.read_graph(proto.g, scope)
         if proto.type == kinds.TENSOR:

@@ -13,6 +13,7 @@ from convtool.graph.ir import Graph
 from convtool.graph.pieces import pieces
 from convtool.graph.schemas import numpy_type, onnx_type
 
+_FATAL = 4
 MOST_NODES_AT_ONCE = 40_000  # a session takes 4 kB a node
 
 
@@ -22,6 +23,7 @@ def _onnxruntime() -> Any:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
+    onnxruntime.set_default_logger_severity(_FATAL)  # its errors reach us as exceptions too
     return onnxruntime
 
 
@@ -94,7 +96,7 @@ def _open_session(model: onnx.ModelProto) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # the graph's order
-    options.log_severity_level = 4
+    options.log_severity_level = _FATAL
     options.enable_mem_pattern = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(

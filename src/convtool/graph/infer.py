@@ -18,7 +18,7 @@ from convtool.graph.sizes import Size, is_static
 SMALL = 64  # elements; larger tensors are no shapes, and their values are not tracked
 Facts = tuple[Any, Sequence[Any] | None]  # a dtype, and a shape with None for unknown sizes
 _NOTHING: Facts = (None, None)
-_MISFITS = (ValueError, IndexError, ArithmeticError, onnx.shape_inference.InferenceError)
+_MISFITS = (ValueError, IndexError, TypeError, ArithmeticError, onnx.shape_inference.InferenceError)
 _OPSETS = [onnx.helper.make_opsetid("", NEWEST), onnx.helper.make_opsetid("ai.onnx.ml", 5)]
 
 
@@ -43,6 +43,7 @@ def infer_node(node: Node) -> None:
     node.inferred_from, node.problem = key, None
     try:
         facts = _facts(node)
+        _refuse_impossible_sizes(facts)
     except _MISFITS as error:
         node.problem = str(error).rpartition("Error] ")[2].strip()
         facts = []
@@ -50,6 +51,13 @@ def infer_node(node: Node) -> None:
         _learn(tensor, *(facts[index] if index < len(facts) else _NOTHING))
     if node.outputs and (values := _contents(node)) is not None:
         node.output.contents = values
+
+
+def _refuse_impossible_sizes(facts: list[Facts]) -> None:
+    for _, shape in facts:
+        for dim in shape or ():
+            if isinstance(dim, int) and not 0 <= dim < 2**48:
+                raise ValueError(f"its result would have the size {dim}")
 
 
 def _summary(tensor: Tensor) -> tuple[Any, ...]:

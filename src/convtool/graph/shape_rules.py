@@ -151,6 +151,8 @@ def _pad(node: Node) -> Partial:
     shape, pads = node.inputs[0].shape, _listed(node, 1)
     if shape is None or pads is None or node.input(3):
         return None
+    if len(pads) != 2 * len(shape):
+        raise ValueError(f"it has {len(pads)} pads for {len(shape)} axes")
     return [dim + pads[axis] + pads[axis + len(shape)] for axis, dim in enumerate(shape)]
 
 
@@ -179,6 +181,8 @@ def _windowed(node: Node) -> Partial:
     padded_by_hand = attrs.get("auto_pad", "NOTSET") in ("NOTSET", "VALID")
     if source is None or weights is None or attrs.get("ceil_mode") or "output_shape" in attrs:
         return None
+    if len(source) != len(weights):
+        raise ValueError(f"it takes {len(weights)} axes, not {len(source)}")
     count, groups = len(source) - 2, attrs.get("group", 1)
     taken, channels = {
         "Conv": (weights[1] * groups, weights[0]),
@@ -186,6 +190,8 @@ def _windowed(node: Node) -> Partial:
     }.get(node.op, (source[1], source[1]))
     if is_static((source[1], taken)) and source[1] != taken:
         raise ValueError(f"it takes {taken} channels, not {source[1]}")
+    if node.op == "Conv" and isinstance(channels, int) and channels % groups:
+        raise ValueError(f"its {channels} filters do not make {groups} groups")
     shape, pads = [source[0], channels], attrs.get("pads", [0] * 2 * count)
     for i, (dim, kernel) in enumerate(
         zip(source[2:], attrs.get("kernel_shape", weights[2:]), strict=True)

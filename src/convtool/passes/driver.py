@@ -70,6 +70,8 @@ class _Driver:
             if node.has_notes:
                 node.notes.pop(rule.name, None)
             for match in rule.pattern.match(node.output, _NO_MATCH_YET):
+                if not rule.required and _is_broken(match, rule):
+                    continue
                 site = Site(node, _origin(match, node), self.target, memory)
                 try:
                     replacements = _attempt(rule, match, site)
@@ -83,6 +85,11 @@ class _Driver:
                 for unused in site.nodes:
                     unused.detach()
         return None
+
+
+def _is_broken(match: Match, rule: Rule) -> bool:
+    """A rule for certain operators relies on their operands fitting together."""
+    return any(node.problem for node in match.nodes) and ANY not in rule.pattern.roots
 
 
 def _origin(match: Match, node: Node) -> Sequence[str]:
