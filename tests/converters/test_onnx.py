@@ -177,17 +177,17 @@ def test_a_branch_may_return_an_outer_tensor(tmp_path):
     ],
 )
 def test_no_work_crosses_the_edge_of_a_loop(tmp_path, outside, inside):
-    text = f"""m (float[2, 4] x) => (float[2, 4] y, float[3, 2, 4] each, int64[1] count) {{
+    text = f"""m (float[2, 4] x, int64 trips)
+        => (float[2, 4] y, float[?, 2, 4] each, int64[1] count) {{
         {outside}
         y, each, sums = Loop(trips, , x) <body = b (int64 i, bool go, float[2, 4] old)
             => (bool more, float[2, 4] new, float[2, 4] r, float total)
             {{ more = Identity(go) {inside} new = Add(old, r)
                total = ReduceSum<keepdims = 0>(new) }}>
         count = Shape(sums) }}"""
-    model = parsed(text, w=weights(4, 4), two=np.float32(2), trips=np.int64(3))
-    (loop,) = (
-        n for n in through_all_passes(saved(model, tmp_path / "m.onnx"), X).nodes if n.bodies
-    )
+    model = parsed(text, w=weights(4, 4), two=np.float32(2))
+    graph = through_all_passes(saved(model, tmp_path / "m.onnx"), X | {"trips": np.array(3)})
+    (loop,) = (node for node in graph.nodes if node.bodies)
     assert inside.split()[2].partition("(")[0] in ops(loop.bodies[0])
 
 
