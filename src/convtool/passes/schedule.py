@@ -18,7 +18,7 @@ SIMPLIFY: Stages = [
     [*cleanup.RULES, *lower.EXPAND],
     # Before folding, which would move the constants that these patterns look for.
     fuse.RECOGNISE,
-    [*cleanup.RULES, *fuse.FOLD],
+    [*cleanup.RULES, *fuse.FOLD, *speed.FOLD],
     [*cleanup.RULES, *fuse.FOLD, *speed.SHRINK],
     [*cleanup.RULES, *speed.PRUNE],
     [*cleanup.RULES, *speed.RESHAPE],

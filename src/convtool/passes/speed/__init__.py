@@ -15,6 +15,8 @@ from convtool.passes.speed import (
     upsampling,
 )
 
+# Before attention, which gives a norm a bias again.
+FOLD = [merging.fold_norm_into_weights]
 # Less work, which folding can often take further.
 SHRINK = [
     *masks.RULES,

@@ -127,7 +127,7 @@ def merge_siblings(g: Site, node: Node, x: Tensor, weights: Constant) -> Replace
 
 @rule(
     op(["LayerNormalization", "RMSNormalization"], value("x"), constant("scale"), name="norm"),
-    wins_on=(),
+    wins_on=ON_RTX,
 )
 def fold_norm_into_weights(g: Site, norm: Node, x: Tensor, scale: Constant) -> Replacement:
     """MatMul(Norm(x, scale, bias)) -> MatMul(Norm(x)) with other weights and bias"""
@@ -147,5 +147,4 @@ RULES = [
     merge_convs_in_a_row,
     merge_narrow_convs,
     merge_parallel_convs,
-    fold_norm_into_weights,
 ]
