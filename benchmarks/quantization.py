@@ -4,6 +4,8 @@
 
 FOLDER holds `samples` and `fresh`, as quantization_samples.py writes them; PYTHON has
 nvidia-modelopt. Times are whole processes. Errors are on the fresh samples, in true precision.
+ModelOpt checks nothing, so its time compares with the row "no check", which quantizes every layer
+that can gain. Its error compares with the row after that, whose layers it is given.
 """
 
 import argparse
@@ -71,24 +73,25 @@ def compare(model: Path, folder: Path, precision: str, arguments, scratch: Path)
 
     ours = [sys.executable, "-m", "convtool", "optimize", model, "-o", result, "--no-cache"]
     ours += ["--precision", precision, "--inputs", samples]
-    if not arguments.skip_gated:
-        seconds = timed(*ours, "--report", scratch / "report.json")
-        record = json.loads((scratch / "report.json").read_text())
-        share = record["quantization"]["flops_share"]
-        checked = max(record["checks"][-1]["errors"].values())
-        row("convtool, gated", seconds, f"{share:.1%} of FLOPs; its check found {checked:.4f}")
-    scales = scratch / f"{precision}.json"
-    row("convtool", timed(*ours, "--no-verify", "--calibration", scales))
+    scales, report = scratch / f"{precision}.json", scratch / "report.json"
+    saving = ["--calibration", scales, "--report", report]
+    row(
+        "convtool, no check", timed(*ours, "--no-verify", *(saving if arguments.all_layers else []))
+    )
+    if not arguments.all_layers:
+        row("convtool", timed(*ours, *saving))
+    record = json.loads(report.read_text())
+    checked = [f"{max(check['errors'].values()):.4f}" for check in record["checks"][-1:]]
+    print(
+        f"     {record['quantization']['flops_share']:.1%} of FLOPs; its own check found {checked}"
+    )
     if not arguments.peer:
         return
-    record = convtool.optimize(
-        model, result, precision=precision, inputs=samples, verify=False, calibration=scales
-    )
     names = {node.name for node in onnx.load(model).graph.node if node.op_type in PRODUCTS}
     sources = {
-        x.name: names & set(x.source)
-        for x in record.layers
-        if x.precision == precision and x.op.split("+")[0] in PRODUCTS
+        layer["name"]: names & set(layer["source"])
+        for layer in record["layers"]
+        if layer["precision"] == precision and layer["op"].split("+")[0] in PRODUCTS
     }
     layers = set().union(*sources.values())
     peer = [arguments.peer, Path(__file__).with_name("quantization_modelopt.py"), model, samples]
@@ -96,7 +99,7 @@ def compare(model: Path, folder: Path, precision: str, arguments, scratch: Path)
         row(f"ModelOpt, {method}", timed(*peer, result, precision, method, *layers))
     if declined := layers - set(quantized_layers(result)):
         content = json.loads(scales.read_text())
-        content["sensitive"] = {name: 0 for name, held in sources.items() if held & declined}
+        content["sensitive"] |= {name: 0 for name, held in sources.items() if held & declined}
         scales.write_text(json.dumps(content))
         timed(*ours, "--no-verify", "--calibration", scales)
         row("convtool", "", "(without the layers that ModelOpt declined)")
@@ -109,7 +112,7 @@ def main() -> None:
     parser.add_argument("--peer", metavar="PYTHON")
     parser.add_argument("--methods", default="entropy,max", help="ModelOpt's; its default is first")
     parser.add_argument("--precision", default="int8,fp8")
-    parser.add_argument("--skip-gated", action="store_true")
+    parser.add_argument("--all-layers", action="store_true", help="not just those that fit")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch, "model.onnx")
