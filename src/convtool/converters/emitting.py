@@ -123,20 +123,15 @@ def _pool_unevenly(g: Emitter, x: Tensor, kind: str, axis: int, windows: Extent)
     size, count = (g.Reshape(g.sizes([n]), []) for n in (g.size_of(x, axis), windows))
     offsets = g.Unsqueeze(g.Mul(g.Range(0, count, 1), size), [1])
     starts, lasts = g.Div(offsets, count), g.Div(g.Add(offsets, g.Sub(size, 1)), count)
-    if kind == "max":  # short windows repeat their last cell
-        steps = g.Range(0, g.Add(g.Div(size, count), 2), 1)
-        cells = g.Gather(x, g.Min(g.Add(starts, steps), lasts), axis=axis)
-        return g.ReduceMax(cells, [axis + 1], keepdims=0)
-    cells = g.Range(0, size, 1)
-    inside = g.And(g.GreaterOrEqual(cells, starts), g.LessOrEqual(cells, lasts))
-    shares = g.Div(g.cast(inside, x.dtype), g.cast(g.Add(g.Sub(lasts, starts), 1), x.dtype))
-    last = len(x.shape) - 1
-    if axis == last:
-        return g.MatMul(x, g.Transpose(shares, perm=[1, 0]))
-    if axis == last - 1:
-        return g.MatMul(shares, x)
-    swap = [{axis: last - 1, last - 1: axis}.get(i, i) for i in range(last + 1)]
-    return g.Transpose(g.MatMul(shares, g.Transpose(x, perm=swap)), perm=swap)
+    cells = g.Add(starts, g.Range(0, g.Add(g.Div(size, count), 2), 1))  # [window, cell]
+    values = g.Gather(x, g.Min(cells, lasts), axis=axis)  # short windows repeat their last cell
+    if kind == "max":
+        return g.ReduceMax(values, [axis + 1], keepdims=0)
+    lengths = g.cast(g.Add(g.Sub(lasts, starts), 1), x.dtype)
+    shares = g.Div(g.cast(g.LessOrEqual(cells, lasts), x.dtype), lengths)
+    if later := list(range(axis + 1 - len(x.shape), 0)):
+        shares = g.Unsqueeze(shares, later)
+    return g.ReduceSum(g.Mul(values, shares), [axis + 1], keepdims=0)
 
 
 def resize(

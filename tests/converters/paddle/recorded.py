@@ -9,7 +9,7 @@ import numpy as np
 from convtool.accuracy.error import relative_error
 
 FIXTURES = Path(__file__).parent / "fixtures"
-FORMATS = ["legacy", "pir1", "pir4", "translated"]
+FORMATS = ["legacy", "pir1", "pir4", "translated", "lite"]
 
 
 @cache

@@ -92,3 +92,12 @@ def test_a_quantized_model_builds_with_its_scales(case, tmp_path):
     assert steps_into(graph, "Conv")[1] == pytest.approx(np.divide([0.5, 1.25, 2.0], 127))
     inputs, expected = recorded.values(folder)
     recorded.assert_match(Executable(graph)(inputs), expected)
+
+
+def test_what_lite_made_of_a_frozen_model_has_the_same_scales(tmp_path):
+    ours, lite = (
+        convtool.load(recorded.unpack(f"{kind}/frozen_convolutions-fixed", tmp_path / kind)).graph
+        for kind in ("legacy", "lite")
+    )
+    for steps, expected in zip(steps_into(lite, "Conv"), steps_into(ours, "Conv"), strict=True):
+        assert steps == pytest.approx(expected)

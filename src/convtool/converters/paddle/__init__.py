@@ -20,7 +20,7 @@ def read_paddle(path: Path) -> Model:
     paths = locate(path)
     program = read_program(paths.graph)
     OPERATORS.refuse_unknown((op.name, op.type) for op in program.main.walk())
-    weights, files = read_weights(paths, program.weights)
+    weights, files = read_weights(paths, program)
     translator = Translator(paths.graph, program)
     graph = translator.translate(weights)
     model = Model(graph, paths.graph, "Paddle", [paths.graph, *files], notes=list(translator.notes))

@@ -15,6 +15,7 @@ from convtool.graph.sizes import LARGEST
 
 MOST_NESTING = 12  # of branches and loops
 MOST_AXES = 16
+LITE_KERNEL = "__@kernel_type_attr@__"  # the attribute that Paddle-Lite gives each operator
 # What reading a field of the wrong kind, size or value comes to.
 MALFORMED = (
     ArithmeticError,
@@ -91,6 +92,10 @@ class Program:
     inputs: list[tuple[str, str]] = field(default_factory=list)
     outputs: list[tuple[str, str]] = field(default_factory=list)
     parameters: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def is_from_lite(self) -> bool:
+        return any(LITE_KERNEL in op.attrs for op in self.main.ops)
 
     @property
     def weights(self) -> dict[str, TensorType]:

@@ -8,16 +8,17 @@ import numpy as np
 
 from convtool.converters.model_files import companion, mapped, refuse_impostor
 from convtool.converters.paddle.messages import TensorDesc
-from convtool.converters.paddle.program import MALFORMED, TensorType
+from convtool.converters.paddle.program import MALFORMED, Program, TensorType
 from convtool.errors import InputError
 from convtool.model_paths import ModelPaths
 from convtool.options import format_shape
 
 
-def read_weights(
-    paths: ModelPaths, declared: dict[str, TensorType]
-) -> tuple[dict[str, np.ndarray], list[Path]]:
+def read_weights(paths: ModelPaths, program: Program) -> tuple[dict[str, np.ndarray], list[Path]]:
     """The weights by name, and the files that hold them."""
+    declared = program.weights
+    if program.is_from_lite:  # it merges filters, and leaves their declared sizes as they were
+        declared = {name: t._replace(dims=(-1,) * len(t.dims)) for name, t in declared.items()}
     names = sorted(declared)
     if paths.weights:
         files = {paths.weights: names}

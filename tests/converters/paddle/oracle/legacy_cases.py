@@ -142,3 +142,31 @@ def frozen_quantized_model(x):
     )
     weights = {"X": levels(3, 2), "Scales": [weight(values=[0.5, 2.0])]}
     yield x @ raw("fake_channel_wise_dequantize_max_abs", weights, quant_bits=[8], quant_axis=1)
+
+
+@legacy(floats(1, 4, 4, 4))
+def mobile_blocks(x):
+    def conv(x, seed, kernel=3):
+        y = F.conv2d(x, weight(4, 4, kernel, kernel, high=1 - seed / 16), padding=kernel // 2)
+        return raw("elementwise_add", {"X": y, "Y": weight(4)}, axis=1)
+
+    activations = [F.relu, F.relu6, F.hardswish, F.hardsigmoid, F.sigmoid, F.tanh, F.swish]
+    activations += [lambda t: F.leaky_relu(t, 0.3), lambda t: F.prelu(t, weight(4))]
+    yield from (activation(conv(x, seed)) for seed, activation in enumerate(activations))
+    yield from (F.relu(conv(x, 9, 1) + x), F.relu(x * conv(x, 10, 1)), F.relu6(x * 2 + 3) / 6)
+    yield F.conv2d(conv(x, 11, 1), weight(2, 4, 1, 1))
+    yield F.relu(F.conv2d_transpose(x, weight(4, 1, 2, 2), weight(1), 2))
+    yield F.relu(raw("mul", {"X": x, "Y": weight(64, 3)}) + weight(3))
+
+
+@legacy(floats(1, 4, 4, 4))
+def frozen_convolutions(x):
+    for largest, channels in [(2.3, 3), (4.1, 2)]:
+        kind, out_scale = "fake_quantize_moving_average_abs_max", weight(values=[largest])
+        inputs = {"X": x, "InScale": out_scale}
+        quantized = raw(kind, inputs, "Out", {"OutScale": out_scale}, bit_length=8, is_test=True)
+        product = F.conv2d(quantized, levels(channels, x.shape[1], 2, 2))
+        scales = [weight(channels, low=0.25), out_scale]
+        inputs = {"X": product, "Scales": scales}
+        x = F.relu(raw("fake_channel_wise_dequantize_max_abs", inputs, quant_bits=[8, 8]))
+    yield x

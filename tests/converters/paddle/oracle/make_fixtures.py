@@ -3,12 +3,9 @@
 python make_fixtures.py    # paddlepaddle 2.6.2: legacy.tar.xz
 python make_fixtures.py    # paddlepaddle 3.0.0: pir1.tar.xz
 python make_fixtures.py    # paddlepaddle 3.3.1: pir4.tar.xz and translated.tar.xz
+    python optimize_with_lite.py    # paddlelite 2.10, on Python 3.9: lite.tar.xz
 """
 
-import io
-import lzma
-import shutil
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -18,8 +15,8 @@ import math_cases  # noqa: F401
 import paddle
 import recording
 import tensor_cases  # noqa: F401
+from archives import legacy_graphs, pack
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 FORMAT = {"2.6.2": "legacy", "3.0.0": "pir1", "3.3.1": "pir4"}[paddle.__version__]
 SUFFIX = ".json" if recording.IS_PIR else ".pdmodel"
 
@@ -35,17 +32,6 @@ def record(name, folder):
         recording.save_values(prefix.with_name("values.npys"), feed, outputs)
 
 
-def pack(folder, name):
-    tar = io.BytesIO()
-    with tarfile.open(fileobj=tar, mode="w") as archive:
-        for path in sorted(folder.rglob("*.*"), key=lambda path: (path.suffix, path)):
-            entry = tarfile.TarInfo(path.relative_to(folder).as_posix())
-            entry.size = path.stat().st_size
-            archive.addfile(entry, io.BytesIO(path.read_bytes()))
-    packed = lzma.compress(tar.getvalue(), preset=9 | lzma.PRESET_EXTREME)
-    (FIXTURES / f"{name}.tar.xz").write_bytes(packed)
-
-
 def operators_of_this_version():
     if recording.IS_PIR:
         return dir(paddle.base.libpaddle.pir.ops)
@@ -54,15 +40,9 @@ def operators_of_this_version():
 
 def translate_legacy_cases(folder):
     """The expected values stay those of the legacy kernels."""
-    with tarfile.open(FIXTURES / "legacy.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    for graph in sorted(folder.glob("*/model.pdmodel")):
-        if graph.parent.name.rpartition("-")[0] in legacy_cases.TRANSLATED:
-            recording.translate(graph, graph)
-            graph.unlink()
-        else:
-            shutil.rmtree(graph.parent)
-    (folder / "operators.txt").unlink()
+    for graph in legacy_graphs(legacy_cases.TRANSLATED, folder):
+        recording.translate(graph, graph)
+        graph.unlink()
 
 
 def main():

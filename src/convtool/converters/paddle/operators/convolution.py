@@ -151,7 +151,7 @@ def conv_transpose(
             plain = (x.shape[2 + i] - 1) * strides[i] + span
             extra[i] = size - plain if is_static else strides[i] - 1
         y: Tensor = g.ConvTranspose(
-            *lite_operands(g, x, weight, 1),
+            *lite_operands(g, x, weight, 0 if groups == weight.shape[0] > 1 else 1),
             bias,
             kernel_shape=kernel,
             strides=strides,

@@ -13,6 +13,7 @@ from convtool.converters.paddle.layer import (
     operator,
     saturated,
 )
+from convtool.converters.paddle.program import LITE_KERNEL
 from convtool.graph.infer import SMALL
 from convtool.graph.ir import Tensor
 
@@ -79,6 +80,14 @@ def assign_value(g: Layer, *, values: list[Any], shape: list[int], dtype: Any) -
     *"share_data assign_out memcpy memcpy_d2h memcpy_h2d print io_copy io_copy_once".split(),
 )
 def assign(g: Layer, x: Value) -> Value:
+    return x
+
+
+@operator("layout", "layout_once")
+def layout(g: Layer, x: Tensor) -> Tensor:
+    """Paddle-Lite's packing into OpenCL images leaves the axes as they are."""
+    if "Image" not in str(g.source.attrs.get(LITE_KERNEL)):
+        raise UnsupportedError("it reorders the axes for one Paddle-Lite target")
     return x
 
 

@@ -18,6 +18,7 @@ from convtool.converters.paddle.layer import (
     listed,
     operator,
 )
+from convtool.converters.paddle.program import LITE_KERNEL
 from convtool.graph.ir import Tensor
 
 _MOVES = ("Reshape", "Flatten", "Transpose")
@@ -267,6 +268,6 @@ def lite_operands(g: Layer, x: Tensor, weight: Tensor, axis: int) -> tuple[Tenso
 
 
 def lite_result(g: Layer, y: Tensor) -> Tensor:
-    if "fp32_out" in str(g.source.attrs.get("__@kernel_type_attr@__")):
+    if "fp32_out" in str(g.source.attrs.get(LITE_KERNEL)):
         return y
     return _rounded(g, y, _lite_steps(g, "Output0_scale", "Out0_scale", "output_scale"))

@@ -11,8 +11,14 @@ from convtool.converters.paddle.layer import Layer, UnsupportedError, Value, ope
 from convtool.converters.paddle.operators.creation import filled, positions
 from convtool.converters.paddle.operators.detection import last_axis
 from convtool.graph.ir import Tensor
+from convtool.graph.sizes import LARGEST
 
 _DROPPED = -1e4  # below every score, and within float16
+
+
+def _cap(limit: int) -> list[int]:
+    """Paddle writes -1 for no limit."""
+    return [LARGEST if limit < 0 else limit]
 
 
 def _at_most(g: Layer, limit: int, size: Extent) -> Tensor:
@@ -41,7 +47,7 @@ def _best_per_image(
     # Suppression at an overlap of 1 drops nothing but the empty places.
     squares = g.Expand(np.array([0, 0, 1, 1], np.float32), g.sizes([g.Shape(best), 4]))
     merits = g.Unsqueeze(g.cast(best, np.float32), [1])
-    kept = g.NonMaxSuppression(squares, merits, count, [1.0], [_DROPPED])
+    kept = g.NonMaxSuppression(squares, merits, _cap(limit), [1.0], [_DROPPED])
     images, ranks = g.Gather(kept, 0, axis=1), g.Gather(kept, 2, axis=1)
     places, classes = g.Add(g.Mul(images, count), ranks), g.Div(cells, width)
 
@@ -90,17 +96,16 @@ def multiclass_nms(
         top = g.multi("TopK", 2, scores, _at_most(g, nms_top_k, candidates), axis=2)[0]
         scores = g.Where(g.Less(scores, g.ReduceMin(top, [2])), _DROPPED, scores)
     limit = min((k for k in (nms_top_k, keep_top_k) if k >= 0), default=-1)
-    per_class = g.sizes([candidates if limit < 0 else limit])
     # In pixels, a box includes its last row and column.
     boxes = bboxes if normalized else g.Add(bboxes, [0, 0, 1, 1])
     selected = g.NonMaxSuppression(
         g.cast(boxes, np.float32),
         g.cast(scores, np.float32),
-        per_class,
+        _cap(limit),
         [float(nms_threshold)],
         [max(float(score_threshold), _DROPPED)],
     )
-    room = g.Mul(g.ReduceProd(g.Shape(scores, end=2)), per_class)
+    room = g.Mul(g.ReduceProd(g.Shape(scores, end=2)), _at_most(g, limit, candidates))
     selected = g.Slice(g.Pad(selected, g.sizes([0, 0, room, 0]), -1), [0], room, [0])
     # The survivors' scores go back to their places, and the padded rows to one more image.
     shape = g.Add(g.Shape(scores), [1, 0, 0])
