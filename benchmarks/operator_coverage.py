@@ -26,6 +26,7 @@ from onnx.backend.test.case.node import collect_testcases
 import convtool
 from convtool import pipeline
 from convtool.accuracy.emulate import emulated
+from convtool.accuracy.error import NEAR_ZERO
 from convtool.engine import cuda
 from convtool.engine.runtime import choose_runtime
 from convtool.engine.worker import Worker
@@ -37,7 +38,7 @@ ENGINE_TYPES = {
     getattr(onnx.TensorProto, name)
     for name in "FLOAT FLOAT16 BFLOAT16 INT32 INT64 INT8 UINT8 BOOL".split()
 }
-# As a share of each value, plus that share of the output's largest.
+# As a share of each value, plus that share of the output's largest, or plus 1e-6 if that is more.
 TOLERANCE = {FLOAT16: 2e-3, BFLOAT16: 2e-2}
 CPU_TOLERANCE, GPU_TOLERANCE = 1e-4, 2e-3  # the GPU multiplies matrices in TF32
 
@@ -70,7 +71,7 @@ def agree(actual, expected, least_tolerance):
         return np.array_equal(actual, expected)
     tolerance = max(least_tolerance, TOLERANCE.get(expected.dtype, 0))
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-    slack = tolerance * np.abs(expected[np.isfinite(expected)]).max(initial=1e-3)
+    slack = max(tolerance * np.abs(expected[np.isfinite(expected)]).max(initial=0), NEAR_ZERO)
     return np.allclose(actual, expected, tolerance, slack, equal_nan=True)
 
 
@@ -94,7 +95,9 @@ def judge(test):
 
 def outcome(folder, model, feed, expected):
     onnx.save(model, folder / "model.onnx")
-    options, plan = Options(inputs=feed or None, precision="fp32"), folder / "model.engine"
+    has_nan = any(np.isnan(values).any() for values in feed.values())  # refused as samples
+    options = Options(inputs=None if has_nan or not feed else feed, precision="fp32")
+    plan = folder / "model.engine"
     model = convtool.load(folder / "model.onnx")
     result = pipeline.build(model, options, shared_worker(), Progress(None), plan)
     if result.record.engine is None:

@@ -36,7 +36,7 @@ def compile_engine(
     plan: Path,
     on_progress: Callable[[float], None] | None = None,
 ) -> EngineInfo:
-    uses_plugins = any(node.op_type.startswith("Convtool") for node in exported.model.graph.node)
+    operators = {node.op_type for node in exported.model.graph.node}
     with tempfile.TemporaryDirectory(prefix="convtool-") as folder:
         request = BuildRequest(
             Path(folder, "model.onnx"),
@@ -48,7 +48,7 @@ def compile_engine(
             options.opt_level,
             options.tf32,
             options.timing_cache,
-            options.plugins if uses_plugins else (),
+            [name for name in options.plugins if f"Convtool{name.title()}" in operators],
         )
         exported.save_split(request.onnx)
         try:

@@ -91,6 +91,13 @@ def _fitted(values: np.ndarray, tensor: Variable) -> np.ndarray:
     return typed
 
 
+def state_window_coefficients(graph: Graph) -> None:
+    """Their defaults changed in opset 29, and later steps no longer know the file's opset."""
+    for node in graph.walk() if graph.opset >= 29 else ():
+        if node.kind == "HammingWindow":
+            node.attrs = {"alpha": 0.54, "beta": 0.46, **node.attrs}
+
+
 def leave_training_mode(graph: Graph) -> list[str]:
     """For a model that was exported without being put into evaluation mode first."""
     changed = []

@@ -63,8 +63,6 @@ def unroll_loop(g: Site, node: Node) -> Replacement:
 @rule(op("Scan", name="node"), required=True)
 def unroll_scan(g: Site, node: Node) -> Replacement:
     """Scan over a short, fixed length -> its body, that many times"""
-    if not node.input(0):
-        return None
     count, (body,) = node.attrs["num_scan_inputs"], node.bodies
     states, sources = list(node.inputs[:-count]), node.inputs[-count:]
 

@@ -27,7 +27,9 @@ CONTAINERS = frozenset(
 )
 DATA_DEPENDENT = frozenset(["NonZero", "NonMaxSuppression", "Unique", "Compress"])
 _PASSES_BYTES = frozenset(["Cast", "Identity", "Shape", "Size"])
-_OPERANDS_OF_QUANTIZERS = frozenset(["QuantizeLinear", "DequantizeLinear"])
+_MEANT_FOR_BYTES = frozenset(
+    "DequantizeLinear DequantizePacked ImageDecoder QuantizeLinear".split()
+)
 
 
 def known_fault(node: Node, target: Target) -> str | None:
@@ -49,7 +51,7 @@ def known_fault(node: Node, target: Target) -> str | None:
 
 
 def _type_fault(node: Node, dtype: np.dtype) -> str | None:
-    if node.kind in _OPERANDS_OF_QUANTIZERS or not schema_of(node.op, node.domain):
+    if node.kind in _MEANT_FOR_BYTES or not schema_of(node.op, node.domain):
         return None
     if dtype not in BYTES:
         return f"the runtime has no {dtype.name}"
@@ -180,11 +182,14 @@ def _layout(node: Node) -> str | None:
 _BY_KIND: dict[str, Callable[[Node], str | None]] = {
     "Attention": _attention,
     "DequantizeLinear": _dequantize,
+    "HammingWindow": lambda node: (
+        "the runtime would ignore its coefficients" if "alpha" in node.attrs else None
+    ),
     "If": _if,
     "Loop": _loop,
+    "MeanVarianceNormalization": lambda node: "the runtime leaves out its epsilon",
     "QuantizeLinear": _quantize,
     "Resize": _resize,
-    "Scan": lambda node: None if node.input(0) else "it has the batched form of opset 8",
     "TensorScatter": lambda node: "the runtime would write into its input",
     "TopK": _top_k,
     **dict.fromkeys(["GRU", "LSTM", "RNN"], _layout),

@@ -91,4 +91,20 @@ def transform_frames(
     return g.DFT(frames, None, np.int64(2), onesided=onesided)
 
 
-RULES = [transform_frames, multiply_by_waves]
+@lowering("HammingWindow")
+def compute_hamming_window(
+    g: Site,
+    length: Tensor,
+    *,
+    alpha: float = 25 / 46,
+    beta: float = 21 / 46,
+    periodic: int = 1,
+    output_datatype: int = 1,
+) -> Replacement:
+    """HammingWindow -> alpha - beta * Cos"""
+    period = g.cast(g.Sub(length, 1 - periodic), FLOAT32)
+    angle = g.Mul(g.Div(g.cast(positions(g, length), FLOAT32), period), math.tau)
+    return g.Cast(g.Sub(alpha, g.Mul(g.Cos(angle), beta)), to=output_datatype)
+
+
+RULES = [compute_hamming_window, transform_frames, multiply_by_waves]

@@ -16,7 +16,7 @@ from convtool.passes.lower.support import is_refused
 from convtool.passes.rule import Declined, Replacement, Site, require, rule
 from convtool.passes.upgrade import upgrade
 
-_HAS_BETTER = frozenset(["CastLike", "Range", "DynamicQuantizeLinear"])
+_HAS_BETTER = frozenset(["CastLike", "Range", "DynamicQuantizeLinear", "HammingWindow"])
 
 
 @cache

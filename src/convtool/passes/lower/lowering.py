@@ -18,6 +18,13 @@ from convtool.passes.lower.support import is_refused
 from convtool.passes.rule import Declined, Replacement, Rule, Site, require
 
 Function = Callable[..., Replacement]
+# These can be lowered even where inference has lost the rank, as in a loop's body.
+_ANY_RANK = frozenset(
+    "BiasAdd BiasGelu BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor DequantizeLinear"
+    " DynamicQuantizeLinear DynamicQuantizeMatMul Expm1 FastGelu FusedConv FusedGemm Gelu Log1p"
+    " MatMulIntegerToFloat MatMulNBits Mod QuantizeLinear QuickGelu SimplifiedLayerNormalization"
+    " SkipLayerNormalization SkipSimplifiedLayerNormalization".split()
+)
 
 
 def lowering(kinds: Any, always: bool = False) -> Callable[[Function], Rule]:
@@ -40,7 +47,7 @@ def _call(function: Function, g: Site, node: Node) -> Replacement:
     while inputs and inputs[-1] is None:
         inputs.pop()
     for tensor in filter(None, inputs):
-        is_known = tensor.dtype is not None and tensor.shape is not None
+        is_known = tensor.dtype is not None and (tensor.shape is not None or node.op in _ANY_RANK)
         require(is_known, f"the type or rank of '{tensor.name}' is not known")
     signature = inspect.signature(function)
     try:

@@ -11,7 +11,7 @@ import numpy as np
 from convtool.graph.emit import Emitter
 from convtool.graph.ir import FLOAT32, Graph, Node, Tensor, Variable
 from convtool.graph.pattern import op, scalar_value, value
-from convtool.graph.sizes import bounds, unknown
+from convtool.graph.sizes import LARGEST, bounds, unknown
 from convtool.passes.lower.notation import (
     Length,
     padded,
@@ -20,11 +20,12 @@ from convtool.passes.lower.notation import (
     reduced,
     reshape,
     size,
-    values_of,
 )
+from convtool.passes.lower.ranges import whole_range
 from convtool.passes.lower.selection import coordinates
 from convtool.passes.rule import Replacement, Site, require, rule
 
+MOST_ROUNDS = 100_001
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -35,10 +36,9 @@ def padded_selection(g: Emitter, node: Node, rows: int) -> tuple[Tensor, Tensor]
     """
     boxes, scores = node.inputs[:2]
     # A class's further boxes cannot be among the best, and one extra shows that there were more.
-    per_class = min(int(np.ravel(values_of(node.input(2), 0))[0]), rows + 1)
-    require(per_class > 0, "it selects no box at all")
+    per_class = g.Min(g.sizes([node.input(2) or 0]), rows + 1)
     threshold = g.Max(node.input(4) or g.tensor(_LOWEST), _LOWEST)  # -inf marks a box that is none
-    selected = g.like(node, boxes, scores, [per_class], node.input(3) or [0.0], threshold)
+    selected = g.like(node, boxes, scores, per_class, node.input(3) or [0.0], threshold)
     selected.shape = (selected.shape[0] if selected.shape else unknown(), 3)
     room = g.Max(g.Mul(g.Mul(size(g, scores, 0), size(g, scores, 1)), per_class), rows)
     every = part(g, padded(g, selected, 0, 0, room, -1), 0, 0, room)
@@ -48,6 +48,13 @@ def padded_selection(g: Emitter, node: Node, rows: int) -> tuple[Tensor, Tensor]
     in_order = g.multi("TopK", 2, g.cast(best, FLOAT32), [rows], largest=0)[1]
     found = reduced(g, "ReduceSum", g.cast(is_real, np.int64), 0)
     return g.Gather(every, g.Gather(best, in_order)), found
+
+
+def is_padded_already(node: Node) -> bool:
+    """As the first NonMaxSuppression of a Paddle detector is."""
+    pad = node.output.sole_consumer
+    cut = pad.output.sole_consumer if pad and pad.kind == "Pad" else None
+    return cut is not None and cut.kind == "Slice"
 
 
 def compacted(g: Emitter, rows: Tensor, is_kept: Tensor, room: Length, fill: Tensor) -> Tensor:
@@ -72,21 +79,28 @@ def compacted(g: Emitter, rows: Tensor, is_kept: Tensor, room: Length, fill: Ten
 def suppress_in_a_loop(
     g: Site, nms: Node, pad: Node, cut: Node, pads: Tensor, fill: Tensor, room: Tensor
 ) -> Replacement:
-    """NonMaxSuppression padded to a fixed size -> a Loop that takes the best box of each class"""
+    """NonMaxSuppression padded to a fixed size -> a Loop over each class's best box left"""
     is_plain = not (cut.input(4) or pad.input(3) or pad.attrs.get("mode", "constant") != "constant")
     if not is_plain or not _adds_rows(pads, room):
         return None
     boxes, scores = (g.cast(tensor, FLOAT32) for tensor in nms.inputs[:2])
-    rounds = int(np.ravel(values_of(nms.input(2), 0))[0])
-    rounds = min(rounds, bounds(boxes.shape[1])[1]) if boxes.shape else rounds
-    require(rounds > 0, "it selects no box at all")
+    per_class = nms.input(2) or g.tensor(0)
+    most_boxes = bounds(scores.shape[2])[1] if scores.shape else LARGEST
+    rounds = min((whole_range(per_class) or (0, LARGEST))[1], most_boxes)
+    require(rounds <= MOST_ROUNDS, "its number of boxes for each class has no bound")
+    rounds = max(rounds, 1)
     if threshold := nms.input(4):
         scores = g.Where(g.Greater(scores, threshold), scores, -math.inf)
-    corners = _corners(g, boxes, nms.attrs.get("center_point_box", 0))
-    body = _round(g, scores, corners, nms.input(3) or g.tensor(0.0))
-    by_round = g.multi("Loop", 2, rounds, None, scores, body=body)[1]
-    by_round = reshape(g, by_round, rounds, g.Shape(scores, end=2))
-    chosen = g.Transpose(by_round, perm=[1, 2, 0])
+    most_overlap = nms.input(3) or g.tensor(0.0)
+    if most_overlap.known is not None and most_overlap.known >= 1:  # nothing is suppressed
+        best, indices = g.multi("TopK", 2, padded(g, scores, 2, 0, rounds, -math.inf), [rounds])
+        chosen = g.Where(g.Greater(best, -math.inf), indices, -1)
+    else:
+        corners = _corners(g, boxes, nms.attrs.get("center_point_box", 0))
+        body = _round(g, scores, corners, most_overlap)
+        by_round = g.multi("Loop", 2, rounds, None, scores, body=body)[1]
+        chosen = g.Transpose(reshape(g, by_round, rounds, g.Shape(scores, end=2)), perm=[1, 2, 0])
+    chosen = g.Where(g.Less(np.arange(rounds), per_class), chosen, -1)
     flat = g.Reshape(chosen, [-1])
     owners = part(g, coordinates(g, positions(g, size(g, flat, 0)), chosen), 0, 0, 2)
     rows = g.Transpose(g.Concat(owners, g.Unsqueeze(flat, [0]), axis=0), perm=[1, 0])

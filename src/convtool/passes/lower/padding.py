@@ -17,7 +17,7 @@ from convtool.graph.ir import Graph, Node, Tensor, Variable
 from convtool.graph.order import tidy
 from convtool.graph.schemas import BROADCASTING, POINTWISE, REDUCTIONS, RESHAPES
 from convtool.graph.sizes import Dim, Size, unknown, volume
-from convtool.passes.lower.nms import compacted, padded_selection
+from convtool.passes.lower.nms import compacted, is_padded_already, padded_selection
 from convtool.passes.lower.notation import (
     as_scalar,
     limits,
@@ -63,8 +63,8 @@ def pad_nms(graph: Graph, rows: int) -> list[str]:
     """Changes the graph in place, and returns notes."""
     if not 0 < rows <= MOST_ROWS:
         raise InputError(f"--pad-nms must be from 1 to {MOST_ROWS}, not {rows}")
-    if not any(node.kind == _NMS for node in graph.walk()):
-        return ["--pad-nms changed nothing: the model has no NonMaxSuppression."]
+    if not any(node.kind == _NMS and not is_padded_already(node) for node in graph.walk()):
+        return ["--pad-nms changed nothing: the model has no NonMaxSuppression to pad."]
     upgrade(graph)
     padder = _Padder(graph, rows)
     for node in list(graph.nodes):
@@ -134,7 +134,8 @@ class _Padder:
             has_nms = any(n.kind == _NMS for body in node.bodies for n in body.walk())
             require(not (has_rows or has_sizes or has_nms), "the selection reaches its subgraph")
         elif node.kind == _NMS:
-            self.suppress(node)
+            if not is_padded_already(node):
+                self.suppress(node)
         elif node.kind in ("NonZero", "Compress"):
             if has_rows or self.candidates.intersection(node.output.shape or ()):
                 self.select(node)

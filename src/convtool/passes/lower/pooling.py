@@ -8,6 +8,7 @@ import numpy as np
 
 from convtool.graph.emit import Emitter
 from convtool.graph.ir import FLOAT32, Tensor
+from convtool.graph.sizes import exact_quotient
 from convtool.passes.lower.lowering import is_wanted, lowering
 from convtool.passes.lower.notation import (
     Length,
@@ -20,7 +21,10 @@ from convtool.passes.lower.notation import (
     with_trailing_axes,
     within,
 )
-from convtool.passes.rule import Replacement, Site
+from convtool.passes.rule import Replacement, Site, require
+
+
+_DISPUTED = "runtimes disagree on whether a dilated window counts what lies past the padding"
 
 
 @dataclass
@@ -31,6 +35,7 @@ class _Windows:
     index: Tensor  # [windows, kernel]: where each tap reads; some lie in the padding
     length: Tensor
     pad_after: Length
+    may_overhang: bool  # whether the last window may reach past the padding
 
 
 def _windows(
@@ -49,6 +54,7 @@ def _windows(
         length, span = size(g, x, 2 + i), (kernel - 1) * dilation + 1
         before: Any
         after: Any
+        may_overhang = False
         if auto_pad.startswith("SAME"):
             windows = g.Div(g.Add(length, stride - 1), stride)
             total = g.Max(g.Sub(g.Add(g.Mul(windows, stride), span - stride), length), 0)
@@ -60,9 +66,11 @@ def _windows(
             windows = g.Div(g.Add(length, slack), stride)
             if ceil_mode:  # no window starts in the trailing padding
                 windows = g.Min(windows, g.Div(g.Add(length, before + stride - 1), stride))
+                room = x.shape[2 + i] + before + after - span
+                may_overhang = exact_quotient(room, stride) is None
         starts = g.Sub(g.Mul(positions(g, windows), stride), before)
         index = g.Add(g.Unsqueeze(starts, [1]), np.arange(kernel) * dilation)
-        yield _Windows(2 + i, index, length, after)
+        yield _Windows(2 + i, index, length, after, may_overhang)
 
 
 def _window_sums(g: Emitter, x: Tensor, windows: Sequence[_Windows]) -> Tensor:
@@ -79,6 +87,7 @@ def average_windows(g: Site, x: Tensor, *, count_include_pad: int = 0, **attrs: 
     for w in windows:
         if count_include_pad:
             counted = g.Less(w.index, g.Add(w.length, w.pad_after))
+            require(not w.may_overhang or max(attrs.get("dilations", [1])) == 1, _DISPUTED)
         else:
             counted = within(g, w.index, w.length)
         counts = g.Max(reduced(g, "ReduceSum", g.cast(counted, FLOAT32), 1), 1)
