@@ -52,6 +52,8 @@ for op in ("BitwiseAnd", "BitwiseOr", "BitwiseXor"):
         (I32, ("n", 4)), (I32, (4,)), a=ANY_32, b=between(-(2**31), 2**31 - 1))
 add("and_int64", "combine_bits", lambda g, a: g.BitwiseAnd(a, I64(0x5A00_0000_0F0F)),
     (I64, (8,)), a=ANY_64)
+add("xor_int64", "combine_bits", lambda g, a, b: g.BitwiseXor(a, b), (I64, (2, 8)), (I64, (8,)),
+    a=ANY_64, b=ANY_64)
 add("low_mask", "combine_bits", lambda g, a: g.BitwiseAnd(I32(1023), a), (I32, (8,)), a=ANY_32)
 add("xor_bytes", "combine_bits", lambda g, a, b: g.BitwiseXor(a, b), (U8, (2, 8)), (U8, (8,)))
 add("not_bytes", "invert_bits", lambda g, a: g.BitwiseNot(a), (U8, (8,)))

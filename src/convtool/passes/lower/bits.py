@@ -7,7 +7,7 @@ from convtool.graph.ir import Tensor
 from convtool.graph.pattern import scalar_value
 from convtool.graph.schemas import numpy_type
 from convtool.passes.lower.lowering import lowering
-from convtool.passes.lower.notation import floor_divide, limits, plus
+from convtool.passes.lower.notation import floor_divide, limits, reduced
 from convtool.passes.lower.ranges import whole_range
 from convtool.passes.lower.types import carrier
 from convtool.passes.rule import Replacement, Site, require
@@ -37,14 +37,13 @@ def _common_bits(g: Emitter, a: Tensor, b: Tensor) -> Tensor:
     width = 8 * a.dtype.itemsize - 1
     candidates = _possible_bits(a, width) & _possible_bits(b, width)
     lowest = limits(a.dtype)[0]
-    # One term for each bit. They are elementwise, so they run as one kernel.
-    rests = [g.Where(g.Less(x, 0), g.Sub(x, lowest), x) for x in (a, b)]
-    terms = [
-        g.Mul(g.Mul(*(g.Mod(g.Div(rest, 1 << bit), 2) for rest in rests)), 1 << bit)
-        for bit in range(width)
-        if candidates >> bit & 1
-    ]
-    return plus(g, g.Mul(g.cast(g.And(g.Less(a, 0), g.Less(b, 0)), a.dtype), lowest), *terms)
+    rests = [g.Unsqueeze(g.Where(g.Less(x, 0), g.Sub(x, lowest), x), [-1]) for x in (a, b)]
+    total = g.Where(g.And(g.Less(a, 0), g.Less(b, 0)), g.tensor(lowest, a.dtype), 0)
+    for start in range(0, width, 32):  # in halves, since ONNX Runtime sums int64 in float64
+        if powers := [1 << n for n in range(start, min(start + 32, width)) if candidates >> n & 1]:
+            shared = g.Mul(*(g.Mod(g.Div(rest, powers), 2) for rest in rests))
+            total = g.Add(total, reduced(g, "ReduceSum", g.Mul(shared, powers), -1))
+    return total
 
 
 def _possible_bits(x: Tensor, width: int) -> int:

@@ -153,6 +153,11 @@ def _may_blank(mask: Tensor | None) -> bool:
     return not is_open.all()
 
 
+def _matmul(node: Node) -> str | None:
+    ranks = sorted(tensor.rank or 2 for tensor in node.inputs)
+    return "the runtime mixes up a vector and a batch" if ranks[0] == 1 and ranks[1] > 2 else None
+
+
 def _if(node: Node) -> str | None:
     for a, b in zip(*(branch.outputs for branch in node.bodies), strict=True):
         if a.shape is not None and b.shape is not None and a.rank != b.rank:
@@ -187,6 +192,7 @@ _BY_KIND: dict[str, Callable[[Node], str | None]] = {
     ),
     "If": _if,
     "Loop": _loop,
+    "MatMul": _matmul,
     "MeanVarianceNormalization": lambda node: "the runtime leaves out its epsilon",
     "QuantizeLinear": _quantize,
     "Resize": _resize,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convtool.graph.emit import Emitter
-from convtool.graph.ir import FLOAT32, FLOAT_TYPES, Constant, Node, Tensor
+from convtool.graph.ir import FLOAT32, FLOAT_TYPES, Constant, Graph, Node, Tensor
 from convtool.graph.pattern import op, value
 from convtool.graph.schemas import numpy_type
 from convtool.passes.lower.faults import quantized_type
@@ -30,6 +30,19 @@ from convtool.passes.rule import Replacement, Site, require, rule
 EXACT_TERMS = 256  # float32 holds a sum of this many products of two bytes exactly
 _QUANTIZERS = ["QuantizeLinear", "com.microsoft.QuantizeLinear"]
 _DEQUANTIZERS = ["DequantizeLinear", "com.microsoft.DequantizeLinear"]
+
+
+def rounds_activations(graph: Graph) -> bool:
+    """Whether the model quantizes while it runs.
+
+    A difference in the last digit then moves some values by a whole step, so that no two runtimes
+    agree on it more closely than 8 bits allow.
+    """
+    return any(
+        node.op.startswith(("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm"))
+        and not isinstance(node.inputs[0], Constant)
+        for node in graph.walk()
+    )
 
 
 def as_float(g: Emitter, x: Tensor) -> Tensor:

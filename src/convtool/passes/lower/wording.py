@@ -10,7 +10,7 @@ _NOISE = re.compile(r"cudaError|CUDA driver|--- (Begin|End) node|While parsing n
 _PREFIXES = re.compile(
     r'^.*&& "|^.*Error Code \d+: [\w ]+\(|^.*Assertion failed: (?:.*?: (?=[A-Z]))?|^\[.*?\] '
 )
-_SUFFIXES = re.compile(r'\s+In \w+ at /.*|\s*\(?/_src/.*|["\s.!]+$')
+_SUFFIXES = re.compile(r'\s+In \S+ at /.*|\s*\(?/_src/.*|["\s.!]+$')
 CUT = "end the model before it with --outputs, and do the rest outside the engine"
 _WAYS_OUT = {
     "NonMaxSuppression": f"pass --pad-nms N for a result of fixed size, or {CUT}",
