@@ -137,6 +137,6 @@ add("grouped_step", "expand_group_query_attention",
     lambda g, q, k, v, pk, pv: grouped(g, q, k, v, pk, pv, [4, 2], 5, do_rotary=1),
     (2, 1, 64), (2, 1, 32), (2, 1, 32), (2, 2, 4, 16), (2, 2, 4, 16))
 add("grouped_packed_window", "expand_group_query_attention",
-    lambda g, x, pk, pv: grouped(g, x, None, None, pk, pv, [6], 7, local_window_size=3, softcap=2.0),
+    lambda g, x, k, v: grouped(g, x, None, None, k, v, [6], 7, local_window_size=3, softcap=2.0),
     (1, 3, 128), (1, 2, 4, 16), (1, 2, 4, 16))
 # fmt: on

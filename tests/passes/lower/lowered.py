@@ -1,4 +1,4 @@
-"""Runs the lowerings as a build does, but with no runtime to ask: all that is unusual is lowered."""
+"""Lowers as a build does, but with no runtime to ask: all that is unusual is lowered."""
 
 from convtool.passes import cleanup, lower
 from convtool.passes.lower.support import is_refused

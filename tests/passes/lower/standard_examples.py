@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from convtool.graph.emit import Emitter
-from convtool.graph.ir import Graph, Variable
+from convtool.graph.ir import Graph, Variable, absent
 from convtool.graph.sizes import named
 from tests.helpers import weights
 from tests.passes.lower.examples import between, example, integers
@@ -101,7 +101,8 @@ add("qlinear_matmul", "multiply_quantized",
 add("qlinear_conv", "convolve_quantized",
     lambda g, x: g.QLinearConv(
         x, F(0.02), U8(100), integers(I8, 3, 2, 3, 3) // 2, floats(0.01, 0.02, 0.005),
-        np.zeros(3, I8), F(0.1), U8(90), np.array([500, -300, 0], I32), pads=[1] * 4, strides=[2, 1]),
+        np.zeros(3, I8), F(0.1), U8(90), np.array([500, -300, 0], I32),
+        pads=[1] * 4, strides=[2, 1]),
     (U8, IMAGE))
 
 add = partial(example, "windows")
@@ -167,9 +168,15 @@ add("deformable", "sample_and_convolve",
         x, weights(6, 2, 2, 3), offsets, weights(6), mask, group=2, offset_group=2,
         strides=[2, 1], dilations=[1, 2], pads=[1, 2, 0, 1]),
     ("n", 4, 6, 6), ("n", 24, 3, 5), ("n", 12, 3, 5))
-add("affine_grid", "expand_function", lambda g, theta: g.AffineGrid(theta, [2, 1, 3, 4]), (2, 2, 3))
-add("affine_volume", "expand_function",
+add("affine_grid", "transform_grid", lambda g, theta: g.AffineGrid(theta, [2, 1, 3, 4]), (2, 2, 3))
+add("affine_volume", "transform_grid",
     lambda g, theta: g.AffineGrid(theta, [1, 1, 2, 3, 4], align_corners=1), (1, 3, 4))
+add("strided_and_dilated", "dilate_weights",
+    lambda g, x: g.ConvTranspose(x, weights(2, 3, 2, 3), weights(3), strides=[2, 3],
+                                 dilations=[3, 2], pads=[1, 0, 0, 1]), IMAGE)
+add("wide_lrn", "normalize_by_neighbours", lambda g, x: g.LRN(x, size=17, alpha=0.5), (2, 20, 2, 2))
+add("spare_updates", "reduce_scattered_elements",
+    lambda g, x, i: g.ScatterElements(x, i, g.cast(i, F)), (3, 2), (I64, (5, 2)), i=between(0, 3))
 add("center_crop", "expand_function", lambda g, x: g.CenterCropPad(x, [4, 11], axes=[2, 3]), IMAGE)
 for reduction in ("add", "mul", "max", "min"):
     add(f"elements_{reduction}", "reduce_scattered_elements",
@@ -186,7 +193,8 @@ add("cache_update", "write_into_cache",
     (2, 2, 5, 3), (2, 2, 2, 3), (I64, (2,)), at=lambda _: [4, 1])
 
 add = partial(example, "algebra")
-add("real_dft", "multiply_by_waves", lambda g, x: g.DFT(x, I64(12), I64(1), onesided=1), ("n", 9, 1))
+add("real_dft", "multiply_by_waves", lambda g, x: g.DFT(x, I64(12), I64(1), onesided=1),
+    ("n", 9, 1))
 add("inverse_dft", "multiply_by_waves", lambda g, x: g.DFT(x, None, I64(0), inverse=1), ("n", 2, 2))
 add("run_time_window", "transform_frames", lambda g, x, window: g.STFT(x, I64(3), window),
     (2, 20, 1), (8,))
@@ -198,6 +206,8 @@ add("integer_product", "multiply_plainly", lambda g, a, b: g.MatMul(a, b),
 add("vector_first", "multiply_plainly", lambda g, a, b: g.MatMul(a, b), (4,), ("n", 4, 3))
 add("trace_and_product", "contract_pairwise",
     lambda g, a, b: g.Einsum(a, b, equation="...Aii,Aj->j..."), ("n", 2, 3, 3), (2, 4))
+add("vectors", "make_a_row", lambda g, x: [g.Softmax(x), g.ArgMin(x, keepdims=0)], ("n",))
+add("scalars", "make_a_vector", lambda g, x: [g.ReduceL1(x), g.Flatten(x, axis=0)], ())
 add("running_product", "scan_products",
     lambda g, x: g.CumProd(x, I64(0), exclusive=1, reverse=1), ("n", 3))
 add("statistics", "separate_statistics",
@@ -255,6 +265,12 @@ def appending(g, x):
     return g.ConcatFromSequence(loop(g, I64(3), step, g.SequenceEmpty())[0], axis=0)
 
 
+def endless(g, x):
+    results = loop(g, I64(300), lambda b, i, s: [b.Tanh(s)], x)
+    g.nodes[-1].inputs[1] = absent()
+    return results
+
+
 def scanning(g, x):
     inner, total, item = Emitter("body"), Variable("total", F, (4,)), Variable("item", F, (4,))
     outputs = [inner.Add(total, item), inner.Mul(total, item)]
@@ -299,6 +315,7 @@ add = partial(example, "structure")
 add("growing_loop", "unroll_loop", growing, (1, 3))
 add("while_loop", "unroll_loop", counting, (2, 3))
 add("appending_loop", "edit_sequence", appending, (4, "n"))
+add("no_condition", "drop_unread_condition", endless, (2, 3))
 add("scan", "unroll_scan", scanning, (4, 3))
 add("edited_sequence", "edit_sequence", edited, ("n", 7))
 add("unbound_free_axis", "take_from_split",
@@ -332,7 +349,8 @@ add("high_repeat", "repeat_high_rank",
 
 # The runtime takes these, but bug reports doubt that it computes them right.
 add = partial(example, "native")
-add("volume_samples", "", lambda g, x, grid: g.GridSample(x, grid), (1, 2, 3, 4, 5), (1, 2, 3, 3, 3))
+add("volume_samples", "", lambda g, x, grid: g.GridSample(x, grid),
+    (1, 2, 3, 4, 5), (1, 2, 3, 3, 3))
 add("cubic", "",
     lambda g, x: g.Resize(x, None, floats(1, 1, 2, 3), mode="cubic", cubic_coeff_a=-0.5), IMAGE)
 add("negative_pads", "", lambda g, x: g.Pad(x, [0, 0, -1, 2, 0, 0, 1, -2]), IMAGE)

@@ -17,7 +17,9 @@ X = weights(1, 2, 4, 4)
 def optimize(tmp_path):
     def run(graph, **options):
         export(graph).save(tmp_path / "m.onnx")
-        record = convtool.optimize(tmp_path / "m.onnx", tmp_path / "out.onnx", precision="fp32", **options)
+        record = convtool.optimize(
+            tmp_path / "m.onnx", tmp_path / "out.onnx", precision="fp32", **options
+        )
         onnx.checker.check_model(tmp_path / "out.onnx")
         return record, onnxruntime.InferenceSession(tmp_path / "out.onnx")
 
@@ -85,7 +87,9 @@ def test_a_pinned_file_is_never_unpickled(optimize, tmp_path):
         optimize(zoom(), pin={"ratio": tmp_path / "objects.npy"})
 
 
-@pytest.mark.parametrize(("dtype", "held"), [("float64", "float32"), ("int16", "int32"), ("uint32", "int64")])
+@pytest.mark.parametrize(
+    ("dtype", "held"), [("float64", "float32"), ("int16", "int32"), ("uint32", "int64")]
+)
 def test_a_type_changes_only_with_permission(optimize, dtype, held):
     graph = make_graph(lambda g, x: g.Mul(x, x), (np.dtype(dtype), (3,)))
     with pytest.raises(UnbuildableError, match="--allow-io-cast") as error:
@@ -102,7 +106,10 @@ def test_every_output_gets_a_name_of_its_own(optimize):
     graph = make_graph(lambda g, x: g.Relu(x), X.shape)
     graph.outputs += [graph.inputs[0], graph.outputs[0]]
     record, session = optimize(graph)
-    assert [[port.name for port in side] for side in (record.inputs, record.outputs)] == [["x"], ["y", "x_out", "y_out"]]
+    assert [[port.name for port in side] for side in (record.inputs, record.outputs)] == [
+        ["x"],
+        ["y", "x_out", "y_out"],
+    ]
     assert any("x_out" in note for note in record.notes)
     relu, same, again = session.run(None, {"x": X})
     np.testing.assert_array_equal([same, again], [X, relu])

@@ -21,10 +21,16 @@ def reasons(function, *specs):
 @pytest.mark.parametrize(
     ("function", "ops"),
     [
-        (lambda g, x: fake_quantized(g, x, F(0.1), np.int8(0)), ["QuantizeLinear", "DequantizeLinear"]),
+        (
+            lambda g, x: fake_quantized(g, x, F(0.1), np.int8(0)),
+            ["QuantizeLinear", "DequantizeLinear"],
+        ),
         (lambda g, x: g.MaxPool(x, kernel_shape=[2, 2], dilations=[1, 1]), ["MaxPool"]),
         (lambda g, x: g.Resize(x, None, F([1, 1, 0.5, 1.5]), mode="linear"), ["Resize"]),
-        (lambda g, x: g.ScatterElements(x, np.zeros((1, 1, 1, 1), I64), weights(1, 1, 1, 1)), ["ScatterElements"]),
+        (
+            lambda g, x: g.ScatterElements(x, np.zeros((1, 1, 1, 1), I64), weights(1, 1, 1, 1)),
+            ["ScatterElements"],
+        ),
         (lambda g, x: g.multi("TopK", 2, x, [3]), ["TopK"]),
         (lambda g, x: g.Softmax(g.Gelu(x)), ["Gelu", "Softmax"]),
     ],
@@ -61,7 +67,9 @@ def test_a_growing_loop_of_unknown_length_is_an_obstacle():
 
 
 def test_nonzero_of_zeros_or_of_data_is_no_range():
-    assert "depends on the data" in reasons(lambda g, x: g.NonZero(g.ConstantOfShape(g.Shape(x))), ("n",))
+    assert "depends on the data" in reasons(
+        lambda g, x: g.NonZero(g.ConstantOfShape(g.Shape(x))), ("n",)
+    )
     assert "depends on the data" in reasons(lambda g, x: g.NonZero(x), (4,))
 
 

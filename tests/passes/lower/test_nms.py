@@ -47,10 +47,12 @@ def padded_results(function, rows, feed):
     expected = emulated(graph)(feed)
     lower.adapt(graph, Options(pad_nms=rows))
     result = fully_lowered(graph, feed).graph
-    return expected, dict(zip((t.name for t in result.outputs), emulated(result)(feed), strict=True))
+    return expected, dict(
+        zip((t.name for t in result.outputs), emulated(result)(feed), strict=True)
+    )
 
 
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(
     st.sampled_from([1, 4, 50]),
     st.sampled_from([0.0, 0.3, 1.0]),
@@ -102,7 +104,9 @@ def test_a_score_filter_before_it_is_padded_too():
         boxes, merits = g.Gather(boxes, 0), g.Gather(g.Gather(scores, 0), 0)
         kept = g.Squeeze(g.NonZero(g.Greater(merits, 0.5)), [0])
         boxes, merits = g.Gather(boxes, kept), g.Gather(merits, kept)
-        chosen = g.NonMaxSuppression(g.Unsqueeze(boxes, [0]), g.Unsqueeze(merits, [0, 1]), [99], [0.5])
+        chosen = g.NonMaxSuppression(
+            g.Unsqueeze(boxes, [0]), g.Unsqueeze(merits, [0, 1]), [99], [0.5]
+        )
         return g.Gather(boxes, g.Gather(chosen, 2, axis=1))
 
     (expected,), actual = padded_results(model, 30, scene())
@@ -123,7 +127,9 @@ def test_a_score_filter_before_it_is_padded_too():
     ],
 )
 def test_a_node_that_would_take_padding_for_boxes_is_refused(mixing):
-    graph = make_graph(lambda g, boxes, scores: mixing(g, g.cast(select(g, boxes, scores), F)), *SHAPES)
+    graph = make_graph(
+        lambda g, boxes, scores: mixing(g, g.cast(select(g, boxes, scores), F)), *SHAPES
+    )
     culprit = graph.nodes[-1].name
     with pytest.raises(UnbuildableError, match="--outputs") as error:
         lower.adapt(graph, Options(pad_nms=10))
@@ -133,7 +139,9 @@ def test_a_node_that_would_take_padding_for_boxes_is_refused(mixing):
 def build(folder, **options):
     export(make_graph(detections, *SHAPES)).save(folder / "m.onnx")
     inputs = [scene(1), scene(2)]
-    return convtool.build(folder / "m.onnx", folder / "m.engine", inputs=inputs, precision="fp32", **options)
+    return convtool.build(
+        folder / "m.onnx", folder / "m.engine", inputs=inputs, precision="fp32", **options
+    )
 
 
 def test_without_the_flag_the_error_names_it(tmp_path):

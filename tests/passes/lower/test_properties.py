@@ -44,7 +44,7 @@ def test_pooling(data, op, count):
     st.sampled_from(["nearest", "linear", "cubic"]),
     st.sampled_from(["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric"]),
     st.sampled_from(["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]),
-    st.tuples(st.sampled_from([0.43, 0.77, 1.31, 2.57]), st.sampled_from([0.61, 1, 1.87])),
+    st.tuples(st.sampled_from([0.43, 0.77, 1.43, 2.57]), st.sampled_from([0.61, 1, 1.87])),
     st.booleans(),
     st.sampled_from([(1, 2, 7, 9), (1, 2, "h", "w")]),
 )
@@ -59,7 +59,11 @@ def test_resizing(mode, coordinates, rounding, scales, exclude_outside, shape):
 
 @given(
     st.sampled_from(INTEGERS),
-    st.lists(st.sampled_from(["Add", "Sub", "Mul", "BitwiseAnd", "BitwiseOr", "BitwiseXor"]), min_size=1, max_size=3),
+    st.lists(
+        st.sampled_from(["Add", "Sub", "Mul", "BitwiseAnd", "BitwiseOr", "BitwiseXor"]),
+        min_size=1,
+        max_size=3,
+    ),
     st.integers(0, 99),
 )
 def test_integer_arithmetic_wraps_as_numpy_does(dtype, ops, seed):
@@ -91,7 +95,9 @@ def test_shifts_by_every_amount(dtype):
 
     left, right = run_lowered(make_graph(model, *[(np.int64, x.shape)] * 2), x=x, n=amounts)
     np.testing.assert_array_equal(left, (x.astype(dtype) << amounts.astype(dtype)).astype(np.int64))
-    np.testing.assert_array_equal(right, (x.astype(dtype) >> amounts.astype(dtype)).astype(np.int64))
+    np.testing.assert_array_equal(
+        right, (x.astype(dtype) >> amounts.astype(dtype)).astype(np.int64)
+    )
 
 
 @given(st.lists(st.text("aBcD", min_size=1, max_size=3), min_size=1, max_size=3), st.data())
@@ -100,8 +106,13 @@ def test_einsum(terms, data):
     result = "".join(data.draw(st.lists(st.sampled_from(labels), unique=True)))
     equation = ",".join(terms) + data.draw(st.sampled_from(["", f"->{result}"]))
     shapes = [tuple(2 + "aBcD".index(label) for label in term) for term in [*terms, "a", "a"][:3]]
-    feed = {name: integers(np.int8, *s).astype(np.float32) / 64 for name, s in zip("abc", shapes, strict=True)}
-    graph = make_graph(lambda g, a, b, c: g.Einsum(*[a, b, c][: len(terms)], equation=equation), *shapes)
+    feed = {
+        name: integers(np.int8, *s).astype(np.float32) / 64
+        for name, s in zip("abc", shapes, strict=True)
+    }
+    graph = make_graph(
+        lambda g, a, b, c: g.Einsum(*[a, b, c][: len(terms)], equation=equation), *shapes
+    )
     expected = np.einsum(equation, *list(feed.values())[: len(terms)])
     np.testing.assert_allclose(run_lowered(graph, **feed)[0], expected, rtol=1e-4, atol=1e-3)
 
@@ -145,6 +156,8 @@ def test_float_remainders_take_the_sign_of_the_divisor():
 
 def test_a_large_top_k_never_repeats_an_index_among_infinities():
     x = np.where(np.arange(4100) % 2, -np.inf, np.arange(4100)).astype(np.float32)
-    values, indices = run_lowered(make_graph(lambda g, x: g.multi("TopK", 2, x, [4100]), x.shape), x=x)
+    values, indices = run_lowered(
+        make_graph(lambda g, x: g.multi("TopK", 2, x, [4100]), x.shape), x=x
+    )
     np.testing.assert_array_equal(values, np.sort(x)[::-1])
     assert sorted(indices) == list(range(4100))

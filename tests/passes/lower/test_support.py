@@ -122,12 +122,15 @@ def test_bisection_finds_a_culprit_anywhere(culprit):
 @pytest.mark.parametrize(
     ("complaint", "gist"),
     [
-        ('(antialias == 0) && "Antialiasing is not supported currently."', "Antialiasing is not supported currently"),
+        (
+            '(antialias == 0) && "Antialiasing is not supported currently."',
+            "Antialiasing is not supported currently",
+        ),
         ("Assertion failed: cacheDims == 4: The tensor must be 4D.", "The tensor must be 4D"),
         (
             "x (cudaError 35: CUDA driver version is insufficient)\n"
-            "IBuilder::build: Error Code 4: API Usage Error (K is too large. In check at /_src/a.cpp:1)",
-            "K is too large",
+            "IBuilder::build: Error Code 4: API Usage Error (K is big. In f at /_src/a.cpp:1)",
+            "K is big",
         ),
     ],
 )

@@ -83,8 +83,8 @@ def adapt_interface(graph: Graph, target: Target) -> list[str]:
 
 def obstacles(graph: Graph, target: Target) -> list[Obstacle]:
     """The nodes that the runtime still refuses."""
-    nodes = [obstacle for _, obstacle in diagnosis.refused_nodes(graph, target, EXPAND + RULES)]
-    return list(dict.fromkeys([*diagnosis.unfit_ports(graph), *nodes]))
+    found = diagnosis.find_obstacles(graph, target, EXPAND + RULES)
+    return list(dict.fromkeys(obstacle for obstacle, _ in found))
 
 
 @dataclass(frozen=True)
@@ -109,12 +109,11 @@ def standings(graph: Graph, target: Target) -> dict[str, Standing]:
     copy = graph.clone()
     for stage in (EXPAND, EXPAND + RULES):
         rewrite(copy, [*cleanup.RULES, *map(watched, stage)], target)
-    for node, obstacle in diagnosis.refused_nodes(copy, target, EXPAND + RULES):
-        detail = f"{obstacle.reason}; way out: {obstacle.way_out}"
-        found.update(dict.fromkeys(node.origin, Standing("unsupported", detail)))
-    remaining = {name for node in copy.walk() for name in node.origin}
+    for obstacle, node in diagnosis.find_obstacles(copy, target, EXPAND + RULES):
+        standing = Standing("unsupported", f"{obstacle.reason}; way out: {obstacle.way_out}")
+        found.update(dict.fromkeys(node.origin if node else (), standing))
     for node in graph.walk():
         for name in set(node.origin) - found.keys():
-            is_rescued = name not in remaining and refusal(node, target)
-            found[name] = Standing("lowered", "folded away") if is_rescued else Standing()
+            is_rescued = refusal(node, target)
+            found[name] = Standing("lowered", "clean-up makes it fit") if is_rescued else Standing()
     return found

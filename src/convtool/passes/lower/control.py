@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from convtool.graph.infer import forget, infer_node
-from convtool.graph.ir import Graph, Node, Tensor
+from convtool.graph.ir import Graph, Node, Tensor, Variable
 from convtool.graph.pattern import op
 from convtool.passes.lower.notation import fixed_size, stack
 from convtool.passes.lower.support import is_refused
@@ -60,6 +60,18 @@ def unroll_loop(g: Site, node: Node) -> Replacement:
     return [*carried, *(stack(g, column, 0) for column in zip(*scanned, strict=True))]
 
 
+@rule(op("Loop", name="node"), required=True)
+def drop_unread_condition(g: Site, node: Node) -> Replacement:
+    """Loop with no condition -> one whose body does not read it, for the parser leaves it out"""
+    (body,) = node.bodies
+    if node.input(1) or not body.inputs[1].is_used:
+        return None
+    twins: dict[Any, Any] = {tensor: tensor for tensor in body.captured()}
+    copy = body.clone(twins | {body.inputs[1]: g.tensor(np.array(True))})
+    copy.inputs[1] = Variable(body.inputs[1].name, bool, ())
+    return g.multi("Loop", len(node.outputs), *node.inputs, body=copy)
+
+
 @rule(op("Scan", name="node"), required=True)
 def unroll_scan(g: Site, node: Node) -> Replacement:
     """Scan over a short, fixed length -> its body, that many times"""
@@ -95,4 +107,4 @@ def unroll_scan(g: Site, node: Node) -> Replacement:
     return [*states, *stacked]
 
 
-RULES = [unroll_loop, unroll_scan]
+RULES = [unroll_loop, drop_unread_condition, unroll_scan]

@@ -11,32 +11,30 @@ from convtool.passes.lower.wording import CUT, way_out
 from convtool.passes.rule import Rule, Target
 
 
-def refused_nodes(
+def find_obstacles(
     graph: Graph, target: Target, rules: list[Rule]
-) -> Iterator[tuple[Node, Obstacle]]:
-    """Each reason includes why the lowerings among `rules` declined."""
-    for node in graph.walk():
-        if reason := refusal(node, target):
-            declines = dict.fromkeys(node.notes[r.name] for r in rules if r.name in node.notes)
-            why = f", and it cannot be rewritten: {'; '.join(declines)}" if declines else ""
-            yield node, Obstacle(node.name, node.op, reason + why, way_out(node.op))
-
-
-def unfit_ports(graph: Graph) -> Iterator[Obstacle]:
+) -> Iterator[tuple[Obstacle, Node | None]]:
+    """Each with the node concerned. A reason includes why the lowerings in `rules` declined."""
+    deciding = _deciding_sizes(graph)
     for tensor in graph.inputs:
         if (tensor.rank or 0) > MOST_AXES:
             reason = f"it has {tensor.rank} axes, and the limit is {MOST_AXES}"
-            yield Obstacle(tensor.name, "input", reason, "export the model with a flatter input")
+            yield Obstacle(tensor.name, "input", reason, "export it with fewer axes"), None
+        if tensor in deciding and tensor.dtype in FLOAT_TYPES:
+            reason = f"its float values decide the size of the result of '{deciding[tensor].name}'"
+            advice = f"pass --pin {tensor.name}=VALUE, or export the model with sizes as integers"
+            yield Obstacle(tensor.name, "input", reason, advice), deciding[tensor]
+    for node in graph.walk():
+        if complaint := refusal(node, target):
+            declines = dict.fromkeys(node.notes[r.name] for r in rules if r.name in node.notes)
+            why = f", and it cannot be rewritten: {'; '.join(declines)}" if declines else ""
+            yield Obstacle(node.name, node.op, complaint + why, way_out(node.op)), node
     for tensor in graph.outputs:
         if tensor.dtype is not None and tensor.dtype.kind == "O":
-            yield Obstacle(tensor.name, "output", "an engine cannot return text", CUT)
-    deciding = _deciding_sizes(graph)
-    for tensor in graph.inputs:
-        if tensor in deciding and tensor.dtype in FLOAT_TYPES:
-            node = deciding[tensor]
-            reason = f"its float values decide the size of the result of '{node.name}' ({node.op})"
-            advice = f"pass --pin {tensor.name}=VALUE, or export the model with sizes as integers"
-            yield Obstacle(tensor.name, "input", reason, advice)
+            yield (
+                Obstacle(tensor.name, "output", "an engine cannot return text", CUT),
+                tensor.producer,
+            )
 
 
 def _deciding_sizes(graph: Graph) -> dict[Tensor, Node]:

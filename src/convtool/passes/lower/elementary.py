@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from convtool.graph.ir import FLOAT32, FLOAT_TYPES, Tensor, absent
-from convtool.graph.schemas import numpy_type
+from convtool.graph.schemas import REDUCTIONS, numpy_type
 from convtool.passes.lower.lowering import lowering
 from convtool.passes.lower.notation import (
     largest_size,
@@ -52,6 +52,21 @@ def floor_remainder(g: Site, a: Tensor, b: Tensor, *, fmod: int = 0) -> Replacem
     rest = g.Where(is_unreached, a, g.Mod(a, b, fmod=1))
     is_opposed = g.Less(g.Mul(g.Sign(rest), g.Sign(b)), 0)
     return g.Where(is_opposed, g.Add(rest, b), rest)
+
+
+@lowering(["ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "Softmax"])
+def make_a_row(g: Site, x: Tensor, **attrs: Any) -> Replacement:
+    """Softmax or ArgMax of a vector -> of a matrix with one row"""
+    return g.Squeeze(g.like(g.node, g.Unsqueeze(x, [0]), axis=1), [0]) if rank(x) == 1 else None
+
+
+@lowering([*REDUCTIONS, "Flatten"])
+def make_a_vector(g: Site, x: Tensor, axes: Tensor | None = None, **attrs: Any) -> Replacement:
+    """A reduction or Flatten of a scalar -> of a vector"""
+    if rank(x):
+        return None
+    vector = g.Reshape(x, [1])
+    return g.Flatten(vector) if g.node.op == "Flatten" else g.op(g.node.op, vector, keepdims=0)
 
 
 @lowering("CumProd")
@@ -165,6 +180,8 @@ def split_directions(g: Site, x: Tensor, *inputs: Tensor | None, **attrs: Any) -
 RULES = [
     expand_near_zero,
     floor_remainder,
+    make_a_row,
+    make_a_vector,
     scan_products,
     keep_everything,
     normalize_by_batch,

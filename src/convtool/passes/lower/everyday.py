@@ -9,7 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from convtool.graph.ir import BFLOAT16, FLOAT16, FLOAT32, Node
-from convtool.graph.schemas import RESHAPES
+from convtool.graph.schemas import REDUCTIONS, RESHAPES
+from convtool.graph.sizes import at_least
 from convtool.passes.rule import Target
 
 _FLOATS = frozenset([FLOAT32, FLOAT16, BFLOAT16])
@@ -39,6 +40,14 @@ _TYPES = {
     ),
     **dict.fromkeys(RESHAPES, _ALL),
 }
+_FEWEST_AXES = {
+    **dict.fromkeys([*REDUCTIONS, "Flatten"], 1),
+    **dict.fromkeys("ArgMax ArgMin BatchNormalization LogSoftmax Softmax".split(), 2),
+    **dict.fromkeys(
+        "GlobalAveragePool GlobalMaxPool GroupNormalization InstanceNormalization".split(), 3
+    ),
+    "LRN": 4,
+}
 _ANY_TYPE = frozenset("Cast CastLike Identity Shape Size".split())
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
@@ -54,7 +63,9 @@ def is_everyday(node: Node, target: Target) -> bool:
         return scale is not None and not node.attrs.get("block_size") and bool((scale > 0).all())
     if kind not in _TYPES or (kind == "RMSNormalization" and target.runtime != "rtx"):
         return False
-    dtype = node.inputs[0].dtype
+    dtype, rank = node.inputs[0].dtype, node.inputs[0].rank
+    if rank is not None and rank < _FEWEST_AXES.get(kind, 0):
+        return False
     return (dtype is None or dtype in _TYPES[kind]) and (kind not in _PLAIN or _PLAIN[kind](node))
 
 
@@ -91,22 +102,28 @@ def _overwrites(node: Node) -> bool:
     return node.attrs.get("reduction", "none") == "none"
 
 
+def _has_spare_updates(node: Node) -> bool:
+    sizes = zip(node.inputs[0].shape or (), node.inputs[1].shape or (), strict=False)
+    return any(at_least(updates, room + 1) for room, updates in sizes)
+
+
 _PLAIN: dict[str, Callable[[Node], bool]] = {
     "AveragePool": _is_plain_pool,
     "BatchNormalization": _has_one_output,
     "Conv": _is_plain_window,
     "ConvTranspose": lambda node: _is_plain_window(node) and "output_shape" not in node.attrs,
-    "CumSum": lambda node: node.known(1) is not None,
+    **dict.fromkeys([*REDUCTIONS, "CumSum"], lambda node: node.known(1, 0) is not None),
     "Gemm": lambda node: node.inputs[0].rank in (None, 2),
     "GridSample": lambda node: node.inputs[0].rank in (None, 4),
     "GRU": _is_plain_recurrence,
     "LayerNormalization": _has_one_output,
+    "LRN": lambda node: node.attrs["size"] in range(1, 16, 2),
     "LSTM": _is_plain_recurrence,
     "MatMul": lambda node: all(tensor.rank != 1 for tensor in node.inputs),
     "MaxPool": _is_plain_pool,
     "Mod": lambda node: node.inputs[0].dtype not in _FLOATS or bool(node.attrs.get("fmod")),
     "Range": lambda node: node.inputs[0].dtype not in _FLOATS - {FLOAT32},
     "Resize": _is_plain_resize,
-    "ScatterElements": _overwrites,
+    "ScatterElements": lambda node: _overwrites(node) and not _has_spare_updates(node),
     "ScatterND": _overwrites,
 }

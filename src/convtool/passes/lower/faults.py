@@ -158,6 +158,16 @@ def _matmul(node: Node) -> str | None:
     return "the runtime mixes up a vector and a batch" if ranks[0] == 1 and ranks[1] > 2 else None
 
 
+def _cast(node: Node) -> str | None:
+    is_inside = node.output.dtype == np.uint8 and node.output.outputs
+    return "the runtime has uint8 for inputs and outputs only" if is_inside else None
+
+
+def _conv_transpose(node: Node) -> str | None:
+    has_both = all(max(node.attrs.get(name, [1])) > 1 for name in ("strides", "dilations"))
+    return "the runtime takes strides or dilations in it, but not both" if has_both else None
+
+
 def _if(node: Node) -> str | None:
     for a, b in zip(*(branch.outputs for branch in node.bodies), strict=True):
         if a.shape is not None and b.shape is not None and a.rank != b.rank:
@@ -186,6 +196,8 @@ def _layout(node: Node) -> str | None:
 
 _BY_KIND: dict[str, Callable[[Node], str | None]] = {
     "Attention": _attention,
+    "Cast": _cast,
+    "ConvTranspose": _conv_transpose,
     "DequantizeLinear": _dequantize,
     "HammingWindow": lambda node: (
         "the runtime would ignore its coefficients" if "alpha" in node.attrs else None

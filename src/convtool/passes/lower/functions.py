@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from convtool.graph.ir import OPSET, Constant, Graph, Node, Tensor, Variable, absent
+from convtool.graph.order import tidy
 from convtool.graph.pattern import ANY, op
 from convtool.graph.protos import attributes_to_protos
 from convtool.graph.schemas import attributes_of, onnx_type, schema_of
@@ -16,7 +17,9 @@ from convtool.passes.lower.support import is_refused
 from convtool.passes.rule import Declined, Replacement, Site, require, rule
 from convtool.passes.upgrade import upgrade
 
-_HAS_BETTER = frozenset(["CastLike", "Range", "DynamicQuantizeLinear", "HammingWindow"])
+_HAS_BETTER = frozenset(
+    ["CastLike", "Range", "DynamicQuantizeLinear", "HammingWindow", "AffineGrid"]
+)
 
 
 @cache
@@ -120,7 +123,9 @@ class _Inliner:
             inner.update((tensor.name, tensor) for tensor in inputs)
             nodes = self.nodes(value.node, inner)
             outputs = [inner[info.name] for info in value.output]
-            return Graph(nodes, inputs, outputs, value.name, self.opset)
+            body = Graph(nodes, inputs, outputs, value.name, self.opset)
+            tidy(body)
+            return body
         if isinstance(value, onnx.TensorProto):
             return onnx.numpy_helper.to_array(value)
         return value.decode() if isinstance(value, bytes) else value

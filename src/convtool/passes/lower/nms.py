@@ -10,8 +10,9 @@ import numpy as np
 
 from convtool.graph.emit import Emitter
 from convtool.graph.ir import FLOAT32, Graph, Node, Tensor, Variable
+from convtool.graph.order import tidy
 from convtool.graph.pattern import op, scalar_value, value
-from convtool.graph.sizes import LARGEST, bounds, unknown
+from convtool.graph.sizes import LARGEST, bounds
 from convtool.passes.lower.notation import (
     Length,
     padded,
@@ -39,9 +40,8 @@ def padded_selection(g: Emitter, node: Node, rows: int) -> tuple[Tensor, Tensor]
     per_class = g.Min(g.sizes([node.input(2) or 0]), rows + 1)
     threshold = g.Max(node.input(4) or g.tensor(_LOWEST), _LOWEST)  # -inf marks a box that is none
     selected = g.like(node, boxes, scores, per_class, node.input(3) or [0.0], threshold)
-    selected.shape = (selected.shape[0] if selected.shape else unknown(), 3)
-    room = g.Max(g.Mul(g.Mul(size(g, scores, 0), size(g, scores, 1)), per_class), rows)
-    every = part(g, padded(g, selected, 0, 0, room, -1), 0, 0, room)
+    room = g.Add(g.Mul(g.Mul(size(g, scores, 0), size(g, scores, 1)), per_class), rows)
+    every = g.Reshape(part(g, padded(g, selected, 0, 0, room, -1), 0, 0, room), [-1, 3])
     is_real = g.GreaterOrEqual(g.Gather(every, 0, axis=1), 0)
     merit = g.Where(is_real, g.GatherND(scores, g.Max(every, 0)), -math.inf)
     best = g.multi("TopK", 2, merit, [rows])[1]
@@ -146,7 +146,9 @@ def _round(outer: Emitter, scores: Tensor, corners: list[Tensor], most_overlap: 
     is_struck = g.Or(is_it, g.And(g.Greater(shared, 0), g.Greater(overlap, most_overlap)))
     taken = g.Squeeze(g.cast(g.Where(g.Greater(best, -math.inf), index, -1), np.int64), [2])
     outputs = [g.Identity(goes_on), g.Where(is_struck, -math.inf, left), taken]
-    return Graph(g.nodes, [step, goes_on, left], outputs, "suppression")
+    body = Graph(g.nodes, [step, goes_on, left], outputs, "suppression")
+    tidy(body)
+    return body
 
 
 RULES = [suppress_in_a_loop]

@@ -100,6 +100,13 @@ def within(g: Emitter, index: Tensor, length: Length) -> Variable:
     return g.And(g.GreaterOrEqual(index, 0), g.Less(index, length))
 
 
+def where(g: Emitter, condition: Tensor, chosen: Any, other: Any) -> Variable:
+    """Where for any type: ONNX Runtime has none for booleans."""
+    if not any(isinstance(x, Tensor) and x.dtype == np.dtype(bool) for x in (chosen, other)):
+        return g.Where(condition, chosen, other)
+    return g.Or(g.And(condition, chosen), g.And(g.Not(condition), other))
+
+
 def taps(g: Emitter, x: Tensor, axis: int, index: Tensor, fill: Any = None) -> Variable:
     """Gather along `axis`, which is not negative. Past the ends it reads `fill`, or the edge."""
     length = as_scalar(g, size(g, x, axis))

@@ -26,6 +26,7 @@ from convtool.passes.lower.notation import (
     reduced,
     size,
     values_of,
+    where,
     with_trailing_axes,
 )
 from convtool.passes.lower.selection import coordinates
@@ -101,7 +102,7 @@ class _Padder:
         g, result = self.g, x
         for axis in self.row_axes(x) if axes is None else axes:
             counts = g.Less(positions(g, size(g, x, axis)), self.counts[x.shape[axis]])
-            result = g.Where(with_trailing_axes(g, counts, rank(x) - axis - 1), result, fill)
+            result = where(g, with_trailing_axes(g, counts, rank(x) - axis - 1), result, fill)
             result.shape = x.shape
         return result
 

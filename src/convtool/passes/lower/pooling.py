@@ -23,7 +23,6 @@ from convtool.passes.lower.notation import (
 )
 from convtool.passes.rule import Replacement, Site, require
 
-
 _DISPUTED = "runtimes disagree on whether a dilated window counts what lies past the padding"
 
 
@@ -106,6 +105,17 @@ def sum_window_powers(g: Site, x: Tensor, *, p: int = 2, **attrs: Any) -> Replac
     return g.cast(g.Pow(sums, 1 / p), x.dtype)
 
 
+@lowering("LRN")
+def normalize_by_neighbours(
+    g: Site, x: Tensor, *, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1, **attrs: Any
+) -> Replacement:
+    """LRN -> window sums of squares along the channels"""
+    width = attrs["size"]
+    near = g.Add(g.Unsqueeze(positions(g, size(g, x, 1)), [1]), np.arange(width) - (width - 1) // 2)
+    sums = reduced(g, "ReduceSum", taps(g, g.Mul(x, x), 1, near, 0), 2)
+    return g.Div(x, g.Pow(g.Add(g.Mul(sums, alpha / width), bias), g.tensor(beta, x.dtype)))
+
+
 @lowering("MaxPool")
 def maximize_windows(g: Site, x: Tensor, *, storage_order: int = 0, **attrs: Any) -> Replacement:
     """MaxPool with dilations or indices -> Gather and ReduceMax along each axis"""
@@ -156,4 +166,10 @@ def scatter_maxima(
     return g.Reshape(g.ScatterElements(zeros, g.Reshape(indices, [-1]), g.Reshape(x, [-1])), shape)
 
 
-RULES = [average_windows, sum_window_powers, maximize_windows, scatter_maxima]
+RULES = [
+    average_windows,
+    sum_window_powers,
+    normalize_by_neighbours,
+    maximize_windows,
+    scatter_maxima,
+]

@@ -1,7 +1,8 @@
-"""Operators that read an image at computed places: RoiAlign, DeformConv and Col2Im."""
+"""Operators that read an image at computed places, and their grids."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -161,6 +162,43 @@ def sample_and_convolve(
     return g.Conv(unfolded, g.Reshape(w, [0, -1, 1, 1]), bias, group=group)
 
 
+@lowering("AffineGrid")
+def transform_grid(g: Site, theta: Tensor, shape: Tensor, *, align_corners: int = 0) -> Replacement:
+    """AffineGrid -> each axis's coordinates times its column of theta, summed"""
+    count = fixed_size(shape, 0) - 2
+    columns = g.Unsqueeze(g.cast(theta, FLOAT32), list(range(1, count + 1)))
+    grid = g.Gather(columns, count, axis=-1)
+    for axis in range(count):  # theta lists the last axis first
+        length = part(g, shape, 0, 2 + axis, 3 + axis)
+        steps, extent = g.cast(positions(g, length), FLOAT32), g.cast(length, FLOAT32)
+        if align_corners:
+            places = g.Div(g.Mul(steps, 2), g.Max(g.Sub(extent, 1), 1))
+        else:
+            places = g.Div(g.Add(g.Mul(steps, 2), 1), extent)
+        places = with_trailing_axes(g, g.Sub(places, 1), count - axis)
+        grid = g.Add(grid, g.Mul(g.Gather(columns, count - 1 - axis, axis=-1), places))
+    return g.cast(grid, theta.dtype)
+
+
+@lowering("ConvTranspose")
+def dilate_weights(
+    g: Site,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    dilations: Sequence[int] = (),
+    **attrs: Any,
+) -> Replacement:
+    """ConvTranspose with strides and dilations -> one whose weights have zeros in between"""
+    if max(dilations, default=1) == 1:
+        return None
+    for axis, step in enumerate(dilations, 2):
+        spread = np.arange((fixed_size(w, axis) - 1) * step + 1)
+        w = taps(g, w, axis, g.tensor(np.where(spread % step, -1, spread // step)), 0)
+    return g.ConvTranspose(x, w, bias, **attrs | {"kernel_shape": None})
+
+
 @lowering("Col2Im")
 def sum_columns(
     g: Site,
@@ -193,4 +231,4 @@ def sum_columns(
     return reshape(g, y, size(g, x, 0), g.Div(size(g, x, 1), math.prod(kernel)), image_shape)
 
 
-RULES = [align_regions, sample_and_convolve, sum_columns]
+RULES = [align_regions, sample_and_convolve, transform_grid, dilate_weights, sum_columns]

@@ -19,6 +19,7 @@ from convtool.passes.lower.notation import (
     reduced,
     reshape,
     size,
+    stack,
     with_trailing_axes,
     within,
 )
@@ -90,10 +91,17 @@ def reduce_scattered_elements(
     axis: int = 0,
     reduction: str = "none",
 ) -> Replacement:
-    """ScatterElements with a reduction -> Equal, Where and a reduction"""
-    if reduction == "none":
-        return None
+    """ScatterElements with a reduction -> Equal, Where and a reduction; without one, ScatterND"""
     index = _from_front(g, indices, size(g, data, axis))
+    if reduction == "none":
+        places = [
+            with_trailing_axes(g, positions(g, size(g, index, other)), rank(data) - other - 1)
+            for other in range(rank(data))
+        ]
+        places[axis] = index
+        return g.ScatterND(
+            data, stack(g, [g.Expand(t, g.Shape(index)) for t in places], -1), updates
+        )
     data, index, updates = (move_axis(g, t, axis, 0) if axis else t for t in (data, index, updates))
     for other in range(1, rank(data)):  # the updates may cover only a corner
         if data.shape[other] != updates.shape[other]:

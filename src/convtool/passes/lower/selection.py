@@ -20,6 +20,7 @@ from convtool.passes.lower.notation import (
     stack,
     taps,
     values_of,
+    where,
     with_trailing_axes,
 )
 from convtool.passes.rule import Declined, Replacement, Site, require, rule
@@ -150,7 +151,7 @@ def assign_under_mask(
         return None
     dense = _Unselected(g, mask, places.output)
     condition = with_trailing_axes(g, dense.mask, rank(dense.covered(data)) - rank(mask))
-    return g.Where(condition, dense.updates(updates), data)
+    return where(g, condition, dense.updates(updates), data)
 
 
 @rule(op(_SUMMARIES, value("x"), name="node"), required=True)
