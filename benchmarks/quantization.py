@@ -80,7 +80,7 @@ def compare(model: Path, folder: Path, precision: str, arguments, scratch: Path)
     )
     if not arguments.all_layers:
         row("convtool", timed(*ours, *saving))
-    record = json.loads(report.read_text())
+    record = json.loads(report.read_text())["targets"][0]["record"]
     checked = [f"{max(check['errors'].values()):.4f}" for check in record["checks"][-1:]]
     print(
         f"     {record['quantization']['flops_share']:.1%} of FLOPs; its own check found {checked}"
@@ -88,10 +88,13 @@ def compare(model: Path, folder: Path, precision: str, arguments, scratch: Path)
     if not arguments.peer:
         return
     names = {node.name for node in onnx.load(model).graph.node if node.op_type in PRODUCTS}
+    ours_again = convtool.optimize(
+        model, result, precision=precision, inputs=samples, verify=False, calibration=scales
+    )
     sources = {
-        layer["name"]: names & set(layer["source"])
-        for layer in record["layers"]
-        if layer["precision"] == precision and layer["op"].split("+")[0] in PRODUCTS
+        layer.name: names & set(layer.source)
+        for layer in ours_again.layers
+        if layer.precision == precision and layer.op.split("+")[0] in PRODUCTS
     }
     layers = set().union(*sources.values())
     peer = [arguments.peer, Path(__file__).with_name("quantization_modelopt.py"), model, samples]

@@ -25,7 +25,7 @@ def test_the_gpu_computes_what_the_cpu_predicted(tmp_path, name, precision):
     except convtool.UnbuildableError as error:
         if "no INT8 convolutions" not in str(error):
             raise
-        pytest.skip(str(error))
+        pytest.skip("this version of the runtime has no INT8 convolutions")
     (predicted,), (measured,) = (
         [check for check in record.checks if check.subject == subject]
         for subject in (precision, "engine")

@@ -131,6 +131,17 @@ def test_no_shift_is_made_where_padding_would_break_it(tmp_path, size, shifts):
     assert (result.layers, bool(result.nodes("Sub"))) == (1, shifts)
 
 
+@pytest.mark.parametrize("precision", FORMATS)
+@pytest.mark.parametrize("kind, attrs", [("MatMul", {}), ("Gemm", {"alpha": 0.5})])
+def test_a_layer_without_a_bias_gets_one_to_undo_the_shift(tmp_path, kind, attrs, precision):
+    def model(g, x):
+        return g.Tanh(g.op(kind, x, weights(32, 32, scale=0.05), **attrs))
+
+    inputs = [{"x": sample["x"] + 3} for sample in samples((64, 32))]
+    result = quantized(tmp_path, model, (64, 32), precision, inputs=inputs)
+    assert (result.layers, len(result.nodes("Sub")), len(result.nodes("Add"))) == (1, 1, 1)
+
+
 def test_the_bias_makes_up_for_the_rounding_of_the_weights(tmp_path):
     inputs = [{"x": sample["x"] / 100 + 3} for sample in samples((2, 32))]
     result = quantized(

@@ -66,7 +66,7 @@ class Layer:
         """Whether a constant added to each input channel only changes the bias."""
         same = self.head.attrs.get("auto_pad", "").startswith("SAME")
         padded = any(self.head.attrs.get("pads", ())) or (same and self.weights[0, 0].size > 1)
-        return self.bias_slot is not None and not padded and self.head.kind != "ConvTranspose"
+        return not padded and self.head.kind != "ConvTranspose"
 
     def blocks(self) -> np.ndarray:
         """The weights in fp32, as [groups, outputs, inputs, taps]."""

@@ -79,20 +79,23 @@ class Quantizer:
         slot, zeros = layer.head.operands[1], np.zeros_like(steps, codes.dtype)
         weights = Constant(twin.inputs[slot].name, codes)
         twin.inputs[slot] = g.DequantizeLinear(weights, steps, zeros, axis=layer.output_axis)
-        if layer.bias_slot is not None and bias is not None:
-            old = twin.inputs[layer.bias_slot]
-            values = along(bias, 1, layer.weights.ndim) if layer.is_conv else bias
-            twin.inputs[layer.bias_slot] = Constant(old.name, values.astype(old.dtype))
-            if layer.bias_slot in layer.head.operands:
-                _add_bias_as_a_step(twin, layer)
+        if bias is not None:
+            _set_bias(twin, layer, along(bias, 1, codes.ndim) if layer.is_conv else bias)
 
 
-def _add_bias_as_a_step(node: Node, layer: Layer) -> None:
-    """As an operand, ONNX Runtime's optimizer would quantize it with a scale that underflows."""
-    head = Step(layer.head.kind, layer.head.attrs, layer.head.operands[:2])
-    steps = [head, Step("Add", {}, (PREVIOUS, layer.head.operands[2])), *steps_of(node)[1:]]
-    node.domain, _, node.op = FUSED.rpartition(".")
-    node.attrs = {"steps": steps}
+def _set_bias(node: Node, layer: Layer, values: np.ndarray) -> None:
+    """As an Add: ONNX Runtime's optimizer quantizes an operand, with a scale that underflows."""
+    bias = Constant(f"{node.name}/bias", values.astype(layer.weights.dtype))
+    (head, *rest), slot = steps_of(node), layer.bias_slot
+    if slot is None:
+        slot = len(node.inputs)
+        node.inputs.append(bias)
+    else:
+        node.inputs[slot] = bias
+    if not any(slot in step.operands for step in rest):
+        head = Step(head.kind, head.attrs, tuple(i for i in head.operands if i != slot))
+        node.domain, _, node.op = FUSED.rpartition(".")
+        node.attrs = {"steps": [head, Step("Add", {}, (PREVIOUS, slot)), *rest]}
 
 
 def _encode(layer: Layer, scales: Scales, kind: Format) -> Encoded:
@@ -111,8 +114,10 @@ def _encode(layer: Layer, scales: Scales, kind: Format) -> Encoded:
     blocks /= steps.astype(np.float32)
     codes = kind.encode(blocks)
     bias = None if layer.bias_slot is None else layer.node.known(layer.bias_slot)
+    if bias is None and smoothing.shift is not None:
+        bias = np.zeros((), np.float32)
     # In a transposed convolution, each output pixel meets only some of the taps.
     if bias is not None and layer.head.kind != "ConvTranspose":
         rounded = response(codes.astype(np.float32), smoothing.apply(scales.mean, 0))
-        bias = bias + (exact - rounded * steps.reshape(-1))
+        bias = bias + layer.head.attrs.get("alpha", 1) * (exact - rounded * steps.reshape(-1))
     return layer.from_blocks(codes), steps.reshape(-1), bias
