@@ -110,6 +110,14 @@ def test_a_huge_graph_runs_in_pieces_with_the_same_result(monkeypatch, seed):
         np.testing.assert_allclose(actual, wanted, rtol=1e-5, atol=1e-6)
 
 
+def test_a_node_that_onnx_runtime_refuses_only_as_it_runs():
+    def model(g, x):
+        return g.ConvInteger(x, np.full((2, 1, 1, 1), 5, np.uint8), None, np.uint8([1, 2]))
+
+    (y,) = Executable(make_graph(model, (np.uint8, (1, 1, 1, 1))))({"x": np.uint8([[[[2]]]])})
+    assert y.ravel().tolist() == [8, 6]
+
+
 def test_a_bad_input_and_a_missing_kernel_are_told_apart():
     lookup = make_graph(lambda g, i: g.Gather(weights(3), i), (np.int64, (1,)))
     with pytest.raises(CannotRunError) as caught:

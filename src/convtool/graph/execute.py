@@ -1,5 +1,6 @@
 """Running a graph on the CPU: in ONNX Runtime, or in ONNX's slow reference where that fails."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, cached_property
@@ -14,6 +15,8 @@ from convtool.graph.pieces import pieces
 from convtool.graph.schemas import numpy_type, onnx_type
 
 _FATAL = 4
+_FEW_NODES = 3
+_UNSUPPORTED = re.compile("not (yet )?(supported|implemented)|unsupported|must be", re.IGNORECASE)
 MOST_NODES_AT_ONCE = 40_000  # a session takes 4 kB a node
 
 
@@ -71,7 +74,12 @@ class Executable:
         try:
             return _run(self._session, feed | self._exported.weights)
         except Exception as error:
-            raise CannotRunError(str(error).rpartition(" : ")[2].strip()) from error
+            failure = CannotRunError(str(error).rpartition(" : ")[2].strip())
+            # Some kernels refuse a valid node only when they run. A bad input fails in both.
+            if len(graph.node) <= _FEW_NODES or _UNSUPPORTED.search(str(error)):
+                with suppress(NoKernelError):
+                    return self._run_reference(feed)
+            raise failure from error
 
     def _run_in_pieces(self, feed: dict[str, np.ndarray]) -> list[Any]:
         model, values = self._exported.model, feed | self._exported.weights

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,7 @@ def forget(graph: Graph) -> None:
 
 def infer_node(node: Node) -> None:
     """Fills in the node's outputs. Sets `node.problem` if its inputs do not fit."""
-    key = tuple(chain.from_iterable(map(_summary, node.inputs)))
+    key = hash(tuple(map(_summary, node.inputs)))  # the tuple would double a node's memory
     if key == node.inferred_from and not node.bodies:
         return
     node.inferred_from, node.problem = key, None
@@ -64,8 +63,7 @@ def _summary(tensor: Tensor) -> tuple[Any, ...]:
     values, listed = tensor.contents, None
     if values is not None and values.size <= SMALL:
         listed = tuple(values.flat) if values.dtype.hasobject else values.tobytes()
-    # The dtype's class, because NumPy takes None to equal float64.
-    return type(tensor.dtype), tensor.shape, listed
+    return tensor.dtype, tensor.shape, listed
 
 
 def _learn(tensor: Variable, dtype: Any, shape: Sequence[Any] | None) -> None:

@@ -32,16 +32,16 @@ class _ByIdentity:
 
 
 class _Tensor(_ByIdentity):
-    __slots__ = ("inputs", "is_output", "name", "outputs")
+    __slots__ = ("is_output", "name", "outputs", "producer")
     name: str
-    inputs: tuple[Node, ...]  # the producer
+    producer: Node | None
     outputs: list[Node]  # the readers, once for each use
     shape: Any
     is_output: bool  # of its graph; `tidy` keeps this up to date
 
     @property
-    def producer(self) -> Node | None:
-        return self.inputs[0] if self.inputs else None
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.producer,) if self.producer else ()
 
     @property
     def consumers(self) -> list[Node]:
@@ -57,7 +57,7 @@ class _Tensor(_ByIdentity):
         if self.is_output or not self.outputs:
             return None
         first = self.outputs[0]
-        is_near = not self.inputs or self.inputs[0].is_beside(first)
+        is_near = self.producer is None or self.producer.is_beside(first)
         return first if is_near and all(node is first for node in self.outputs) else None
 
     @property
@@ -77,7 +77,7 @@ class Variable(_Tensor, gs.Variable):
     type = "tensor_type"
 
     def __init__(self, name: str, dtype: Any = None, shape: Shape | None = None) -> None:
-        self.name, self.inputs, self.outputs, self.is_output = name, (), [], False
+        self.name, self.producer, self.outputs, self.is_output = name, None, [], False
         self.contents = self.declared = None
         self.dtype, self.shape = None if dtype is None else np.dtype(dtype), shape
 
@@ -95,7 +95,7 @@ class Constant(_Tensor, gs.Constant):
     grown_from: int | None
 
     def __init__(self, name: str, values: Any, grown_from: int | None = None) -> None:
-        self.name, self.inputs, self.outputs, self.is_output = name, (), [], False
+        self.name, self.producer, self.outputs, self.is_output = name, None, [], False
         self.values, self.grown_from = np.asarray(values), grown_from
 
     @property

@@ -47,7 +47,7 @@ def list_layers(graph: Graph, shapes: Mapping[str, Dims]) -> list[Layer]:
             sum(elements(tensor) for tensor in node.inputs if _is_weight(tensor)),
             flops(twin),
             list(node.origin),
-            [f"{rule}: {reason}" for rule, reason in node.notes.items()],
+            [f"{rule}: {reason}" for rule, reason in node.notes.items()] if node.has_notes else [],
         )
         for node, twin in at_shapes(graph, shapes).items()
     ]

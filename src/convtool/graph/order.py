@@ -15,7 +15,7 @@ def tidy(graph: Graph) -> None:
         for body in node.bodies:
             tidy(body)
     needs = {
-        node: [t.inputs[0] for t in node.reads if t.inputs and t.inputs[0] in nodes]
+        node: [t.producer for t in node.reads if t.producer and t.producer in nodes]
         for node in nodes
     }
     live: set[Node] = set()

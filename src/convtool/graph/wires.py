@@ -120,7 +120,8 @@ class Outputs(Wires):
     __slots__ = ()
 
     def _connect(self, tensor: Any) -> None:
-        tensor.inputs += (self.node,)
+        tensor.producer = self.node
 
     def _disconnect(self, tensor: Any) -> None:
-        tensor.inputs = tuple(node for node in tensor.inputs if node is not self.node)
+        if tensor.producer is self.node:
+            tensor.producer = None

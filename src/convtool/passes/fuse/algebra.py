@@ -44,9 +44,9 @@ def claim(g: Site, result: Tensor, *sources: Tensor) -> None:
         if tensor not in sources and tensor.producer and tensor.producer not in nodes:
             nodes[tensor.producer] = None
             pending += tensor.producer.inputs
-    for tensor in (t for node in nodes for t in node.outputs if t is not result):
+    for node, tensor in ((n, t) for n in nodes for t in n.outputs if t is not result):
         is_private = not tensor.is_output and all(user in nodes for user in tensor.outputs)
-        require(tensor.inputs[0].is_beside(g.node), f"'{tensor.name}' comes from an outer graph")
+        require(node.is_beside(g.node), f"'{tensor.name}' comes from an outer graph")
         require(is_private, f"'{tensor.name}' is also needed elsewhere")
     credit(g, *reversed(nodes))
 
