@@ -48,7 +48,11 @@ def measure(source: Path, samples: Path, flags: list[str], build: bool, folder: 
     error = max(relative_error(actual, wanted) for actual, wanted in pairs)
     largest = max(np.abs(actual - wanted).max() for actual, wanted in pairs)
 
-    convtool.optimize(source, direct, verify=False, **options)
+    original = convtool.load(source)
+    for tensor in original.graph.inputs:  # unlike the MNN file, it keeps the sizes that it fixes
+        sizes = zip(tensor.shape, inputs[tensor.name].shape, strict=True)
+        options["shape"][tensor.name] = [a if isinstance(a, int) else b for a, b in sizes]
+    convtool.optimize(original, direct, verify=False, **options)
     ours, theirs = operators(built), operators(direct)
     changes = {op: ours[op] - theirs[op] for op in sorted(ours | theirs) if ours[op] != theirs[op]}
     print(
