@@ -22,10 +22,12 @@ class _Filter:
         self.strides, self.dilations = [w.stride_y, w.stride_x], [w.dilation_y, w.dilation_x]
         top, left, bottom, right = w.pads or [w.pad_y, w.pad_x] * 2
         self.pads = [(top, bottom), (left, right)]
-        check_window(*self.strides, *self.dilations, w.groups, pads=onnx_pads(self.pads))
+        check_window(*self.strides, *self.dilations, pads=[*onnx_pads(self.pads), *w.output_pads])
         if w.padding not in ("explicit", "valid", "same") or x.rank != 4:
             raise ValueError(f"it has the padding mode {w.padding} and {x.rank} axes")
         self.groups = w.filters if g.layer.kind.endswith("Depthwise") else w.groups
+        if self.groups < 1:
+            raise ValueError(f"it has {self.groups} groups")
         if given:
             self.weights, self.bias = given[0], given[1] if given[1:] else None
             require(is_static(self.weights.shape), "its filters must have a fixed shape")
@@ -38,7 +40,9 @@ class _Filter:
     def _stored(self, g: Step, is_transposed: bool) -> tuple[Tensor, Tensor | None]:
         w = self.window
         values, bias = g.weights.convolution(g.layer)
-        check_window(w.kernel_y, w.kernel_x, w.filters, len(values), pads=[0])
+        check_window(w.kernel_y, w.kernel_x, pads=[0])
+        if min(w.filters, len(values)) < 1:
+            raise ValueError("it has no filters")
         if w.filters % self.groups or len(bias) not in (0, w.filters):
             raise ValueError(f"its {w.filters} filters do not match its groups or its bias")
         counts = (-1, w.filters // self.groups) if is_transposed else (w.filters, -1)

@@ -1,5 +1,6 @@
 """Converts the layers of an MNN file one by one, for the sizes that it stores or for others."""
 
+import math
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from convtool.graph.infer import as_constant
 from convtool.graph.ir import Graph, Node, Tensor, Variable
 from convtool.graph.model import Model
 from convtool.graph.order import tidy
+from convtool.graph.sizes import LARGEST, bounds
 from convtool.options import Profile, ShapeRange, format_shape
 
 # What the flatbuffers library, NumPy and the converters raise on nonsense.
@@ -127,6 +129,7 @@ class _Conversion:
                 p = layer.parameters(tables.Input)
                 require(p.dtype in DTYPES, f"MNN's data type {p.dtype} is not supported")
                 inputs.append(Variable(name, DTYPES[p.dtype], shapes[name]))
+                _check_result(inputs[-1])
                 self.tensors[index] = inputs[-1], p.layout
         for name, layer in file.layers:
             with self._converting(name, layer):
@@ -169,9 +172,6 @@ class _Conversion:
         operands = [self.tensors[index] for index in indices]
         g = Step(name, layer, self._layout(layer, operands), self.file.weights)
         result = OPERATORS.converters[layer.kind](g, *(tensor for tensor, _ in operands))
-        for node in g.nodes:
-            if node.problem:
-                raise ValueError(node.problem)
         self.nodes += g.nodes
         results = result if isinstance(result, list) else [result]
         layout = self.file.layout if layer.kind in _GENERATING else g.layout
@@ -209,7 +209,7 @@ class _Conversion:
 
 
 def _check_result(tensor: Tensor) -> None:
-    if tensor.dtype is None or tensor.shape is None:
-        raise ValueError("its inputs have the wrong types or shapes")
     if len(tensor.shape) > MOST_AXES or any(isinstance(n, int) and n < 0 for n in tensor.shape):
         raise ValueError(f"its result has the shape {format_shape(tensor.shape)}")
+    if math.prod(max(bounds(n)[0], 1) for n in tensor.shape) > LARGEST:  # MNN's own limit
+        raise ValueError(f"its result of {format_shape(tensor.shape)} has over {LARGEST:,} values")

@@ -70,7 +70,7 @@ def along_last_axis(g: Step, operation: Callable[[Tensor], Tensor], x: Tensor) -
 
 def reshape(g: Step, x: Tensor, target: Tensor) -> Tensor:
     y = g.Reshape(x, target)
-    if y.shape is None or target.contents is None or y.contents is not None:
+    if target.contents is None or y.contents is not None:
         return y
     makes_rows = row_length(y) is not None and row_length(x) is None
     forms = [x] if makes_rows else [x, *earlier_forms(x)]

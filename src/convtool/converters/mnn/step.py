@@ -14,11 +14,12 @@ from convtool.converters.mnn.flat import Table
 from convtool.converters.mnn.weights import Weights
 from convtool.converters.registry import Registry
 from convtool.graph.emit import Emitter
-from convtool.graph.ir import Constant, Node, Tensor
+from convtool.graph.ir import Constant, Node, Tensor, Variable
 from convtool.graph.sizes import Size
 
 T = TypeVar("T", bound=Table)
 MOST_AXES = 16  # MNN itself stops at 9
+LARGEST_WINDOW = 2**15
 OPERATORS: Registry[Callable[..., Any]] = Registry(
     "MNN", "give convtool the model that this file was converted from, as ONNX"
 )
@@ -45,8 +46,8 @@ def axis_of(axis: int, rank: int) -> int:
 
 
 def check_window(*sizes: int, pads: Sequence[int]) -> None:
-    if min(sizes) < 1 or min(pads) < 0:
-        raise ValueError("its window has a size below 1 or negative padding")
+    if min(sizes) < 1 or min(pads) < 0 or max(*sizes, *pads) > LARGEST_WINDOW:
+        raise ValueError(f"its window or its padding is negative, empty or over {LARGEST_WINDOW:,}")
 
 
 class Step(Emitter):
@@ -57,6 +58,14 @@ class Step(Emitter):
 
     def parameters(self, kind: type[T]) -> T:
         return self.layer.parameters(kind)
+
+    def multi(self, kind: str, outputs: int, *operands: Any, **attrs: Any) -> list[Variable]:
+        """Converters rely on every tensor having a type and a rank."""
+        results = super().multi(kind, outputs, *operands, **attrs)
+        problem = self.nodes[-1].problem
+        if problem or any(tensor.dtype is None or tensor.shape is None for tensor in results):
+            raise ValueError(problem or "its inputs have the wrong types or shapes")
+        return results
 
     def cast(self, x: Tensor, dtype: Any) -> Tensor:
         if isinstance(x, Constant) and x.dtype != dtype:
@@ -110,8 +119,6 @@ class Step(Emitter):
         is_last, missing = self.layout == "NHWC", list(range(len(x.shape), rank))
         x = channels_first(self, x) if is_last else x
         y = operation(self.Unsqueeze(x, missing) if missing else x)
-        if y.shape is None:
-            return y
         y = self.Squeeze(y, missing) if missing else y
         return channels_last(self, y) if is_last else y
 
