@@ -39,23 +39,23 @@ def _convert(arguments: list[str]) -> None:
     _tools.mnnconvert(["mnnconvert", *arguments])
 
 
-def run(model: Path, inputs: dict, outputs: list[str], layouts: dict | None = None) -> list:
-    """MNN's results on the CPU in float32. `layouts` names the inputs that are not NCHW."""
-    return _alone(_run, str(model), inputs, outputs, layouts or {})
+def run(model: Path, inputs: dict, outputs: list[str]) -> list:
+    """MNN's results on the CPU in float32."""
+    return _alone(_run, str(model), inputs, outputs)
 
 
-def _run(model: str, inputs: dict, outputs: list[str], layouts: dict) -> list[np.ndarray]:
+def _run(model: str, inputs: dict, outputs: list[str]) -> list[np.ndarray]:
     from MNN import expr, nn
 
     module = nn.load_module_from_file(model, list(inputs), outputs, thread_num=1)
     feed = []
-    for name, values in inputs.items():
+    for (name, values), declared in zip(inputs.items(), module.get_info()["inputs"], strict=True):
         dtype = {"f": expr.float, "u": expr.uint8}.get(values.dtype.kind, expr.int)
         values = np.ascontiguousarray(values, np.int32 if dtype == expr.int else None)
-        layout = layouts.get(name, "NCHW")
-        plain = expr.NHWC if layout == "NHWC" else expr.NCHW
+        layout = declared.data_format
+        plain = expr.NHWC if layout == expr.NHWC else expr.NCHW
         tensor = expr.const(values, list(inputs[name].shape), plain, dtype)
-        feed.append(expr.convert(tensor, expr.NC4HW4) if layout == "NC4HW4" else tensor)
+        feed.append(expr.convert(tensor, expr.NC4HW4) if layout == expr.NC4HW4 else tensor)
     results = module.forward(feed)
     if len(results) != len(outputs):
         raise RuntimeError(f"MNN could not run {model}; MNN_VERBOSE=1 shows why")

@@ -15,9 +15,8 @@ class Net:
     flags = ()
 
     def __init__(self, specs, layout):
-        self.layers, self.names, self.layout = [], [], layout
+        self.layers, self.names, self.ranges, self.layout = [], [], [], layout
         self.specs = {f"x{index}": spec for index, spec in enumerate(specs)}
-        self.layouts = dict.fromkeys(self.specs, layout)
         for name, values in next(samples(self.specs)).items():
             dtype = "DT_FLOAT" if values.dtype == np.float32 else "DT_INT32"
             self("Input", Input={"dims": values.shape, "dtype": dtype, "dformat": layout})
@@ -42,18 +41,19 @@ class Net:
     def write(self, folder):
         source = {"NHWC": "TENSORFLOW", "NC4HW4": "CAFFE", "NCHW": "ONNX"}[self.layout]
         net = {"oplists": self.layers, "tensorName": self.names, "sourceType": source}
-        (folder / "source.json").write_text(json.dumps(net | {"bizCode": "test"}))
+        (folder / "source.json").write_text(
+            json.dumps(net | {"extraTensorDescribe": self.ranges, "bizCode": "test"})
+        )
         return folder / "source.json"
 
     def samples(self):
-        return () if self.is_refused else samples(self.specs)
+        return samples(self.specs)
 
 
 def case(name, function, *specs, layout="NHWC"):
     net = CASES[name] = Net(specs, layout)
     result = function(net, *range(len(specs)))
     net.outputs = [net.names[index] for index in np.atleast_1d(result)]
-    net.is_refused = name.startswith("refused")
 
 
 def one(name, kind, spec, *operands, layout="NHWC", **table):
@@ -239,6 +239,14 @@ for name, encoding in {
         "alpha": [1, 2],
         "quantScale": 1,
     },
+    "gaps_with_minima": {
+        "type": 2,
+        "buffer": [2, 2, 0, 6, 0, 3, 0, 0, 0, 4, 20, 80, 2, -1, 0, -96],
+        "alpha": [-1, 1, -0.25, 2],
+        "quantScale": 1,
+        "readType": 2,
+        "aMin": -1,
+    },
 }.items():
     caffe(
         f"weights_{name}",
@@ -271,7 +279,11 @@ def attention(n, *inputs, **fields):
 
 QUERIES, KEYS, MASK = (1, [3, 5], 4, 4), (1, [3, 5], 2, 4), (1, 1, [3, 5], [3, 5])
 case("attention_shared_heads", attention, QUERIES, KEYS, KEYS, MASK, layout="NCHW")
-case("attention_unmasked", attention, KEYS, KEYS, KEYS, layout="NCHW")
+case("attention_causal", lambda n, *x: attention(n, *x, number(0.0)), *[KEYS] * 3, layout="NCHW")
+case(
+    "refused_scaled", lambda n, *x: attention(n, *x, attnScale=2), *[KEYS] * 3, MASK, layout="NCHW"
+)
+case("refused_unmasked", attention, KEYS, KEYS, KEYS, layout="NCHW")
 
 
 def unsupported(n, x):
@@ -280,4 +292,25 @@ def unsupported(n, x):
     return n("Svd", unary(n, "ERFINV", n("Concat", cached, mirrored, n("Det", x), Axis={})))
 
 
-case("refused", unsupported, (1, 2, 2, 2))
+def elsewhere(n, x):
+    y = n("Scale", x, Scale={"channels": 2, "external": [0, 8, 8]})
+    n.layers[-1]["externalPath"] = "../secret"
+    return y
+
+
+def bomb(n, x):
+    sparse = {"index": [0], "alpha": [1], "weightSize": 2**31 - 1}
+    return n("Convolution", x, Convolution2D=filters(1, 2, 1, 1, sparse))
+
+
+def quantized(n, x):
+    y = n("Convolution", x, Convolution2D=filters(1, 2, 1, 1))
+    n.ranges = [{"index": index, "quantInfo": {"scale": 0.1}} for index in (x, y)]
+    return y
+
+
+case("refused_quantized", quantized, (1, 2, 2, 2))
+case("refused_operators", unsupported, (1, 2, 2, 2))
+case("refused_path", elsewhere, (1, 2, 2, 2))
+case("refused_bomb", bomb, (1, 2, 2, 2))
+case("refused_cycle", lambda n, x: unary(n, "ABS", binary(n, "ADD", x, 2)), ROW)

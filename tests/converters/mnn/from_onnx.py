@@ -35,8 +35,6 @@ def samples(specs):
 
 
 class Case:
-    layouts = None
-
     def __init__(self, function, specs, flags, opset):
         def declared(spec):
             if spec and isinstance(spec[0], type):
@@ -246,6 +244,7 @@ IDS = (np.int32, ([1, 2], (3, 5)))
 case("encoder", encoder, IDS, IDS)
 case("encoder_of_fixed_length", encoder, *[(np.int32, ([1, 2], [3, 5]))] * 2)
 case("classifier", classifier, ([1, 3], 2, [4, 5], [4, 6]))
+case("classifier_packed", classifier, (1, 2, 4, 4), flags="--keepInputFormat=0")
 case("dense", lambda g, x: g.Relu(dense(g, x, 3)), TOKENS)
 case("dense_gated", gated, TOKENS)
 case("dense_on_images", lambda g, x: dense(g, x, 3), (2, 1, 3, 4))
@@ -329,4 +328,18 @@ case("one_hot", lambda g, x: g.OneHot(g.Abs(x), 9, np.float32([-1, 2])), (np.int
 for mode in ("constant", "reflect", "edge"):
     one(f"pad_{mode}", "Pad", PLANE, [0, 0, 1, 2, 0, 0, 0, 1], mode=mode)
 one("pad_with_a_value", "Pad", (2, 3), [1, 0, 0, 2], 1.5)
+case("two_lengths", lambda g, a, b: g.Concat(a, b, axis=1), (1, (2, 3)), (1, (4, 1)))
 case("outputs_repeated", lambda g, x: [y := g.Relu(x), g.Identity(y), g.Identity(x)], ROW)
+
+
+# What convtool refuses; MNN does not run these.
+def quantized(g, x):
+    def rounded(y):
+        return g.DequantizeLinear(g.QuantizeLinear(y, 0.1, np.int8(0)), np.float32(0.1), np.int8(0))
+
+    filters = g.DequantizeLinear((w(2, 2, 1, 1) * 8).astype(np.int8), np.float32(0.1), np.int8(0))
+    return rounded(g.Conv(rounded(x), filters))
+
+
+case("refused_quantizers", quantized, (1, 2, 2, 2))
+case("refused_static", classifier, (1, 2, 4, 4), flags="--saveStaticModel")

@@ -36,19 +36,22 @@ def attention(g: Step, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor) -> Tenso
     require(
         all(x.rank == 4 and is_static(x.shape[2:]) for x in (q, k, v)), "its heads must be fixed"
     )
+    # MNN's converter means full attention by this, and its CPU kernel causal attention.
+    require(masks, "without a mask its meaning is ambiguous; convert without --transformerFuse")
+    require((mask := masks[0]).dtype == np.float32, "its mask must be of floats")
     heads, size = q.shape[2:]
+    scale = 1 / math.sqrt(size)
+    require(math.isclose(p.scale or scale, scale, rel_tol=1e-6), "it has a scale of its own")
     if k.shape[2] != heads:
         shared = np.arange(heads) // (heads // k.shape[2])
         k, v = g.Gather(k, shared, axis=2), g.Gather(v, shared, axis=2)
     scores = g.MatMul(g.Transpose(q, perm=[0, 2, 1, 3]), g.Transpose(k, perm=[0, 2, 3, 1]))
-    scores = g.Mul(scores, p.scale or 1 / math.sqrt(size))
-    if not masks or masks[0].rank == 0:  # both mean that no token sees a later one
+    scores = g.Mul(scores, scale)
+    if mask.rank == 0:  # stands for the mask with which no token sees a later one
         rows, columns = (g.Range(0, g.scalar(g.sizes([g.size_of(x, 1)])), 1) for x in (q, k))
         scores = g.Where(g.GreaterOrEqual(g.Unsqueeze(rows, [1]), columns), scores, -math.inf)
-    elif masks[0].dtype == np.float32:
-        scores = g.Add(scores, masks[0])
     else:
-        require(False, "its mask must be of floats: MNN's back ends disagree on integers")
+        scores = g.Add(scores, mask)
     mixed = g.MatMul(g.Softmax(scores, axis=-1), g.Transpose(v, perm=[0, 2, 1, 3]))
     return g.Reshape(g.Transpose(mixed, perm=[0, 2, 1, 3]), [0, 0, heads * v.shape[3]])
 

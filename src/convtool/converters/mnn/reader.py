@@ -40,9 +40,7 @@ def read_mnn(path: Path) -> Model:
         detail = f": {error}" if isinstance(error, _InconsistentError) else ""
         raise InputError(f"{path} is no MNN model, or it is cut off or damaged{detail}") from error
     graph = file.graph({})
-    model = Model(graph, path, "MNN", [path, *file.weights.files])
-    model.resized = file.resized  # type: ignore[attr-defined]
-    return model
+    return Model(graph, path, "MNN", [path, *file.weights.files], resized=file.resized)
 
 
 class _InconsistentError(ValueError):
@@ -60,6 +58,12 @@ class _File:
             indices = [*layer.outputs, *(index for index in layer.inputs if index != -1)]
             if not all(0 <= index < len(self.names) for index in indices):
                 raise _InconsistentError(f"the layer '{layer.name}' has an unknown tensor")
+        if net.usage == "static" and net.layers:
+            reason = (
+                "it was saved with --saveStaticModel, which replaces the layers by memory copies"
+            )
+            obstacle = Obstacle(path.name, "model", reason, "convert it again without that flag")
+            raise UnbuildableError(f"{path} cannot be converted:", [obstacle])
         self.outputs = self._find_outputs(net)
         self.inputs = {layer.outputs[0]: layer for layer in net.layers if layer.kind == "Input"}
         self.layers = self._needed([layer for layer in net.layers if layer.kind != "Input"])

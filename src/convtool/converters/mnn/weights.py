@@ -12,6 +12,7 @@ import numpy as np
 from convtool.converters.mnn import tables
 from convtool.converters.model_files import companion, mapped, refuse_impostor
 from convtool.errors import InputError
+from convtool.model_paths import locate
 
 FREE_ELEMENTS = 2**28  # weights that may be unpacked beyond one for each bit of the files
 TABLE_CODED, SPARSE_CODED, HALF, INT8, PLAIN = 1, 2, 3, 4, 8
@@ -32,13 +33,18 @@ class Weights:
     def __init__(self, model: Path) -> None:
         self.model = model
         self.files: dict[Path, np.ndarray] = {}
+        self._paths: dict[str, Path] = {}
         self._allowance = FREE_ELEMENTS + 8 * model.stat().st_size
         self._decoded: dict[tables.Layer, Any] = {}
 
     def external(self, layer: tables.Layer, place: Sequence[int], *dtypes: Any) -> list[np.ndarray]:
         """`place` is an offset and the byte count of each array; missing arrays are empty."""
-        path = companion(self.model, layer.weights_file or f"{self.model.name}.weight")
-        if path not in self.files:
+        if layer.weights_file not in self._paths:
+            usual = locate(self.model).weights or Path(f"{self.model.name}.weight")
+            self._paths[layer.weights_file] = companion(
+                self.model, layer.weights_file or usual.name
+            )
+        if (path := self._paths[layer.weights_file]) not in self.files:
             self.files[path] = mapped(path)
             self._allowance += 8 * len(self.files[path])
         data, start, arrays = self.files[path], place[0], []
