@@ -55,6 +55,8 @@ class Table:
 
     def text_at(self, pointer: int) -> str:
         raw = self.raw.String(pointer)
+        if self.raw.Indirect(pointer) + 4 + len(raw) >= len(self.buffer.data):
+            raise ValueError("a name is cut off")  # a whole one has a zero byte after it
         self.buffer.spend(len(raw))
         return raw.decode(errors="replace")
 
