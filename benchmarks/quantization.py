@@ -87,7 +87,9 @@ def compare(model: Path, folder: Path, precision: str, arguments, scratch: Path)
     )
     if not arguments.peer:
         return
-    names = {node.name for node in onnx.load(model).graph.node if node.op_type in PRODUCTS}
+    graph = onnx.load(model).graph
+    weights = {tensor.name for tensor in graph.initializer}
+    names = {n.name for n in graph.node if n.op_type in PRODUCTS and n.input[1] in weights}
     ours_again = convtool.optimize(
         model, result, precision=precision, inputs=samples, verify=False, calibration=scales
     )

@@ -19,7 +19,7 @@ PRECISIONS = ("fp16", "int8", "fp8")
 
 
 def failure(error: Exception) -> str:
-    return " ".join(str(error).split())[:170]
+    return " ".join(str(error).split())[:300]
 
 
 def build(model: Path, precision: str, engine: Path, tolerance: float) -> str:

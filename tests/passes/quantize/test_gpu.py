@@ -26,10 +26,9 @@ def test_the_gpu_computes_what_the_cpu_predicted(tmp_path, name, precision):
         if "no INT8 convolutions" not in str(error):
             raise
         pytest.skip("this version of the runtime has no INT8 convolutions")
-    (predicted,), (measured,) = (
-        [check for check in record.checks if check.subject == subject]
-        for subject in (precision, "engine")
-    )
+    checks = {check.subject: check for check in record.checks}
+    assert checks.keys() >= {precision, "engine"}, "\n".join(record.notes)
+    predicted, measured = checks[precision], checks["engine"]
     assert measured.error == pytest.approx(predicted.error, rel=0.25)
     # The same errors, not just errors of the same size: unrelated ones would differ by 1.4 times.
     on_gpu = convtool.run(engine, inputs[:1])[0]["y"]
