@@ -87,9 +87,23 @@ def test_a_sample_on_which_the_model_fails_is_bad_input():
         reference_for(lambda g, x: g.Gather(weights(3), x), {"x": [9]}, "x=1", (np.int64, (1,)))
 
 
+@pytest.mark.parametrize(
+    ("subject", "passed"), [("rewrites", True), ("fp16", False), ("engine", False)]
+)
+def test_only_exact_rewrites_get_an_allowance_for_noise(subject, passed):
+    given = weights(1, 4)
+    reference = reference_for(
+        lambda g, x: g.Sub(x, given * np.float32(1.00001)), {"x": given}, "x=1x4"
+    )
+    results = [[case.expected[0] * 1.01] for case in reference.cases]
+    assert reference.compare(results, subject, "CPU", 1e-4).passed == passed
+
+
 def test_rounding_noise_does_not_excuse_a_real_error():
     def floored(g, x):
         return g.Floor(x)
 
     reference = reference_for(floored, {"x": np.float32([[1, 2, 3, 4.5]])}, "x=1x4")
-    assert not reference.check(make_graph(lambda g, x: g.Ceil(x), ("n", 4)), "", 1e-4).passed
+    assert not reference.check(
+        make_graph(lambda g, x: g.Ceil(x), ("n", 4)), "rewrites", 1e-4
+    ).passed

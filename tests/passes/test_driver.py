@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -60,9 +62,20 @@ def test_a_second_output_in_use_stops_a_rule_that_ignores_it():
     assert "is used too" in result.reasons
 
 
-def test_rules_that_never_settle_are_stopped(monkeypatch):
-    monkeypatch.setattr(driver, "MOST_REWRITES_PER_NODE", 2)
+def test_optional_rules_in_a_circle_are_dropped_and_required_ones_go_on(monkeypatch):
     again = rule(op("Abs", x))(lambda g, x: g.Abs(x))
+    rules = [again, dataclasses.replace(cancel, required=True)]
+    graph = make_graph(lambda g, x: g.Exp(g.Neg(g.Neg(g.Abs(x)))), (3,))
+    monkeypatch.setattr(driver, "IS_STRICT", False)
+    assert rewritten(graph, rules).ops == ["Abs", "Exp"]
+    monkeypatch.setattr(driver, "IS_STRICT", True)
+    with pytest.raises(RuntimeError, match="do not settle"):
+        rewrite(graph, rules)
+
+
+def test_required_rules_in_a_circle_are_a_bug(monkeypatch):
+    monkeypatch.setattr(driver, "MOST_REWRITES_PER_NODE", 2)
+    again = rule(op("Abs", x), required=True)(lambda g, x: g.Abs(x))
     with pytest.raises(RuntimeError, match="do not settle"):
         rewrite(make_graph(lambda g, x: g.Abs(x), (3,)), [again])
 

@@ -125,10 +125,10 @@ class Reference:
     ) -> Check:
         """`results` holds the outputs for each case."""
         check = Check(subject, where, tolerance, caveats=list(self.caveats))
+        # Only exact rewrites: reduced precision and engines get no allowance.
+        is_excusable = subject in ("rewrites", "plugins") and tolerance == EXACT_TOLERANCE
         check.shapes = list(dict.fromkeys(shapes_label(case.inputs) for case in self.cases))
         for case, actual in zip(self.cases, results, strict=True):
-            # Reduced precision has to prove itself on real samples, however touchy the model is.
-            is_excusable = not case.is_real or tolerance <= EXACT_TOLERANCE
             for index, error in enumerate(self.errors(case, actual)):
                 name = self.outputs[index]
                 is_doubtful = is_excusable and tolerance < error < math.inf

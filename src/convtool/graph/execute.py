@@ -1,5 +1,6 @@
 """Running a graph on the CPU: in ONNX Runtime, or in ONNX's slow reference where that fails."""
 
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,6 +24,7 @@ MOST_NODES_AT_ONCE = 40_000  # a session takes 4 kB a node
 @cache
 def _onnxruntime() -> Any:
     """Imported on first use: without a check, most models never need it."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # else the import stores a device id
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()

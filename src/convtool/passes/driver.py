@@ -11,7 +11,9 @@ from convtool.graph.sizes import is_static
 from convtool.passes.rule import Declined, Replacement, Rule, Site, Target, require
 
 MOST_SWEEPS = 12
-MOST_REWRITES_PER_NODE = 2000  # far above any real expansion; stops rules that undo each other
+MOST_REWRITES_PER_NODE = 2000  # far above any real expansion; stops required rules in a circle
+MOST_OPTIONAL_REWRITES_PER_NODE = 20  # past this they go in circles, and the stage does without
+IS_STRICT = False  # for tests: circles are an error
 _VISITED = object()
 _NO_MATCH_YET = Match()
 
@@ -20,6 +22,7 @@ def rewrite(graph: Graph, rules: Iterable[Rule], target: Target | None = None) -
     """Changes `graph` in place, and counts the rewrites by rule. Earlier rules go first."""
     driver = _Driver(list(rules), target or Target())
     tidy(graph)
+    driver.allowance = MOST_OPTIONAL_REWRITES_PER_NODE * (sum(1 for _ in graph.walk()) + 10)
     for _ in range(MOST_SWEEPS):
         before = driver.counts.total()
         driver.sweep(graph)
@@ -34,11 +37,21 @@ class _Driver:
         self.rules, self.target = rules, target
         self.by_kind: dict[str, list[Rule]] = {}
         self.counts: Counter[str] = Counter()
+        self.allowance = 0  # of optional rewrites
 
     def rules_for(self, kind: str) -> list[Rule]:
         if kind not in self.by_kind:
             self.by_kind[kind] = [rule for rule in self.rules if rule.pattern.roots & {kind, ANY}]
         return self.by_kind[kind]
+
+    def count(self, rule: Rule, fresh: list[Node]) -> None:
+        self.counts[rule.name] += 1
+        self.allowance += MOST_OPTIONAL_REWRITES_PER_NODE * len(fresh) if rule.required else -1
+        if self.allowance < 0:
+            if IS_STRICT:
+                raise RuntimeError(f"rewrites do not settle: {self.counts.most_common(3)}")
+            # The graph is valid after every rewrite, so stopping is harmless.
+            self.rules, self.by_kind = [rule for rule in self.rules if rule.required], {}
 
     def sweep(self, graph: Graph) -> None:
         """Visits nodes in order, and new nodes at once, so that one rewrite feeds the next."""
@@ -80,7 +93,7 @@ class _Driver:
                     replacements = {}
                 if replacements:
                     _replace(replacements, site)
-                    self.counts[rule.name] += 1
+                    self.count(rule, site.nodes)
                     return site.nodes
                 for unused in site.nodes:
                     unused.detach()
