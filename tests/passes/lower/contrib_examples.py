@@ -67,6 +67,12 @@ add("embeddings", "expand_embeddings",
         g, "EmbedLayerNormalization", ids, kinds, weights(9, 8), weights(70, 8), weights(2, 8),
         weights(8), weights(8, seed=1), mask, outputs=3),
     *[(I32, (2, "t"))] * 3, ids=between(0, 9), mask=padded_rows)
+add("quantized_embeddings", "dequantize_embeddings",
+    lambda g, ids, mask: ms(
+        g, "QEmbedLayerNormalization", ids, None, integers(U8, 9, 8), integers(U8, 70, 8), None,
+        integers(U8, 8), integers(U8, 8, seed=1), mask, F(0.1), F(0.2), None, F(0.01), F(0.02),
+        U8(100), U8(128), None, U8(3), U8(90), outputs=2),
+    *[(I32, (2, "t"))] * 2, ids=between(0, 9), mask=padded_rows)
 add("conv_clip", "expand_fused_conv",
     lambda g, x, skip: ms(g, "FusedConv", x, weights(2, 2, 3, 3), weights(2), skip, pads=[1] * 4,
                           activation="Clip", activation_params=[-1.0, 2.0]),

@@ -56,6 +56,8 @@ add("xor_int64", "combine_bits", lambda g, a, b: g.BitwiseXor(a, b), (I64, (2, 8
     a=ANY_64, b=ANY_64)
 add("low_mask", "combine_bits", lambda g, a: g.BitwiseAnd(I32(1023), a), (I32, (8,)), a=ANY_32)
 add("xor_bytes", "combine_bits", lambda g, a, b: g.BitwiseXor(a, b), (U8, (2, 8)), (U8, (8,)))
+add("settled", "settle_logic",
+    lambda g, a: [g.Where(g.And(g.Less(a, 1), False), a, 7), g.Or([True], g.Less(a, 1))], (I32, ("n",)))
 add("not_bytes", "invert_bits", lambda g, a: g.BitwiseNot(a), (U8, (8,)))
 for side in ("LEFT", "RIGHT"):
     add(f"byte_{side}", "shift_bits", lambda g, a, n, *, s=side: g.BitShift(a, n, direction=s),

@@ -80,6 +80,19 @@ def test_every_offending_node_is_listed_at_once_without_noise(tmp_path):
     assert not (tmp_path / "m.engine").exists()
 
 
+def test_nodes_that_wait_only_for_an_obstacle_are_not_blamed(tmp_path):
+    def model(g, x):
+        unknown = g.op("my.domain.Secret", x)
+        unknown.dtype = x.dtype
+        return g.MaxPool(unknown, kernel_shape=[2], dilations=[2]), g.op(
+            "com.microsoft.Gelu", unknown
+        )
+
+    with pytest.raises(UnbuildableError) as error:
+        convtool.optimize(save_model(tmp_path / "m.onnx", model, (1, 2, 6)), tmp_path / "out.onnx")
+    assert [found.op for found in error.value.obstacles] == ["Secret"]
+
+
 def test_each_layer_has_a_standing(worker):
     found = lower.standings(make_graph(mixed, (1, 2, 6)), pipeline.target_for(Options(), worker))
     assert {name.split("_")[0]: standing.status for name, standing in found.items()} == {

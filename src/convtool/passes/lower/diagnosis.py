@@ -24,11 +24,19 @@ def find_obstacles(
             reason = f"its float values decide the size of the result of '{deciding[tensor].name}'"
             advice = f"pass --pin {tensor.name}=VALUE, or export the model with sizes as integers"
             yield Obstacle(tensor.name, "input", reason, advice), deciding[tensor]
+    refused = {node: complaint for node in graph.walk() if (complaint := refusal(node, target))}
+    obscured: set[Tensor] = set()  # what inference has lost track of behind an obstacle
     for node in graph.walk():
-        if complaint := refusal(node, target):
-            declines = dict.fromkeys(node.notes[r.name] for r in rules if r.name in node.notes)
+        is_behind = not obscured.isdisjoint(node.inputs)
+        if is_behind or node in refused:
+            obscured.update(tensor for tensor in node.outputs if tensor.shape is None)
+        declines = dict.fromkeys(node.notes[r.name] for r in rules if r.name in node.notes)
+        # A Cast to or from a type that the runtime lacks goes away along with its neighbour.
+        neighbours = (*node.output.outputs, node.inputs[0].producer) if node.op == "Cast" else ()
+        only_serves = any(other in refused and other.op != "Cast" for other in neighbours if other)
+        if node in refused and not (is_behind and declines) and not only_serves:
             why = f", and it cannot be rewritten: {'; '.join(declines)}" if declines else ""
-            yield Obstacle(node.name, node.op, complaint + why, way_out(node.op)), node
+            yield Obstacle(node.name, node.op, refused[node] + why, way_out(node.op)), node
     for tensor in graph.outputs:
         if tensor.dtype is not None and tensor.dtype.kind == "O":
             yield (

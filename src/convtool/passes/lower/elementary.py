@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from convtool.graph.ir import FLOAT32, FLOAT_TYPES, Tensor, absent
+from convtool.graph.ir import FLOAT32, FLOAT_TYPES, Constant, Node, Tensor, absent
+from convtool.graph.pattern import constant, op, value
 from convtool.graph.schemas import REDUCTIONS, numpy_type
 from convtool.passes.lower.lowering import lowering
 from convtool.passes.lower.notation import (
@@ -17,7 +18,7 @@ from convtool.passes.lower.notation import (
     values_of,
     with_trailing_axes,
 )
-from convtool.passes.rule import Replacement, Site, require
+from convtool.passes.rule import Replacement, Site, require, rule
 
 # A compiler may simplify the usual (1 + x) - 1 tricks away, so small arguments take a series.
 _SERIES_BELOW = 0.1
@@ -67,6 +68,14 @@ def make_a_vector(g: Site, x: Tensor, axes: Tensor | None = None, **attrs: Any) 
         return None
     vector = g.Reshape(x, [1])
     return g.Flatten(vector) if g.node.op == "Flatten" else g.op(g.node.op, vector, keepdims=0)
+
+
+@rule(op(["And", "Or"], value("x"), constant("c"), name="node"), required=True)
+def settle_logic(g: Site, node: Node, x: Tensor, c: Constant) -> Replacement:
+    """And(x, false) or Or(x, true) -> a constant, since TensorRT-RTX 1.6 may fail to build them"""
+    if c.values.size != 1 or c.values.item() != (node.op == "Or"):
+        return None
+    return g.Expand(c, g.Shape(x))
 
 
 @lowering("CumProd")
@@ -180,6 +189,7 @@ def split_directions(g: Site, x: Tensor, *inputs: Tensor | None, **attrs: Any) -
 RULES = [
     expand_near_zero,
     floor_remainder,
+    settle_logic,
     make_a_row,
     make_a_vector,
     scan_products,

@@ -100,6 +100,25 @@ def compute_dequantized(
     return quantized(g, y, scale, zero_point, triples[0].dtype)
 
 
+@contrib("QEmbedLayerNormalization")
+def dequantize_embeddings(g: Site, *inputs: Any, **attrs: Any) -> Replacement:
+    """QEmbedLayerNormalization -> EmbedLayerNormalization with float tables"""
+    triples = zip(inputs[2:7], inputs[8:13], inputs[13:], strict=True)
+    tables = [q and dequantized(g, q, scale, zero_point) for q, scale, zero_point in triples]
+    kind, count = "com.microsoft.EmbedLayerNormalization", len(g.node.outputs)
+    return g.multi(kind, count, *inputs[:2], *tables, inputs[7], **attrs)
+
+
+@contrib("DynamicQuantizeLSTM")
+def dequantize_recurrence(g: Site, x: Tensor, *inputs: Any, **attrs: Any) -> Replacement:
+    """DynamicQuantizeLSTM -> LSTM with float weights, which does not round its state"""
+    weights = []
+    for q, scale, zero_point in zip(inputs[:2], inputs[7::2], inputs[8::2], strict=True):
+        by_gate = (g.Reshape(as_float(g, t), [0, -1, 1]) for t in (scale, zero_point))
+        weights.append(dequantized(g, move_axis(g, q, 1, 2), *by_gate))
+    return g.multi("LSTM", len(g.node.outputs), x, *weights, *inputs[2:7], **attrs)
+
+
 def _unpacked(packed: np.ndarray, bits: int) -> np.ndarray:
     """Along the last axis, lowest bits first."""
     require(bits in (2, 4, 8), f"its values have {bits} bits")
@@ -174,6 +193,8 @@ RULES = [
     expand_dynamic_product,
     expand_quantized_gemm,
     compute_dequantized,
+    dequantize_embeddings,
+    dequantize_recurrence,
     unpack_weights,
     unpack_table,
 ]
