@@ -57,7 +57,8 @@ add("xor_int64", "combine_bits", lambda g, a, b: g.BitwiseXor(a, b), (I64, (2, 8
 add("low_mask", "combine_bits", lambda g, a: g.BitwiseAnd(I32(1023), a), (I32, (8,)), a=ANY_32)
 add("xor_bytes", "combine_bits", lambda g, a, b: g.BitwiseXor(a, b), (U8, (2, 8)), (U8, (8,)))
 add("settled", "settle_logic",
-    lambda g, a: [g.Where(g.And(g.Less(a, 1), False), a, 7), g.Or([True], g.Less(a, 1))], (I32, ("n",)))
+    lambda g, a: [g.Where(g.And(g.Less(a, 1), False), a, 7), g.Or([True], g.Less(a, 1))],
+    (I32, ("n",)))
 add("not_bytes", "invert_bits", lambda g, a: g.BitwiseNot(a), (U8, (8,)))
 for side in ("LEFT", "RIGHT"):
     add(f"byte_{side}", "shift_bits", lambda g, a, n, *, s=side: g.BitShift(a, n, direction=s),
@@ -258,13 +259,14 @@ def counting(g, x):
     return loop(g, I64(2**63 - 1), step, x, condition=lambda b, i: b.Less(i, 2))
 
 
-def appending(g, x):
+def appending(g, x, *, rounds=None, **attrs):
     def step(b, i, items):
         longer = b.SequenceInsert(items, b.Gather(x, i))
         longer.declared = SEQUENCE
         return [longer]
 
-    return g.ConcatFromSequence(loop(g, I64(3), step, g.SequenceEmpty())[0], axis=0)
+    (items,) = loop(g, rounds or I64(3), step, g.SequenceEmpty())
+    return g.ConcatFromSequence(items, axis=-1, **attrs)
 
 
 def endless(g, x):
@@ -318,6 +320,10 @@ add("growing_loop", "unroll_loop", growing, (1, 3))
 add("while_loop", "unroll_loop", counting, (2, 3))
 add("appending_loop", "edit_sequence", appending, (4, "n"))
 add("no_condition", "drop_unread_condition", endless, (2, 3))
+for new_axis in (0, 1):
+    add(f"loop_over_the_batch_{new_axis}", "collect_by_scanning",
+        lambda g, x, *, n=new_axis: appending(g, x, rounds=g.Gather(g.Shape(x), 0), new_axis=n),
+        ("n", 2, 3))
 add("scan", "unroll_scan", scanning, (4, 3))
 add("edited_sequence", "edit_sequence", edited, ("n", 7))
 add("unbound_free_axis", "take_from_split",

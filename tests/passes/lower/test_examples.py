@@ -1,11 +1,18 @@
+import numpy as np
 import pytest
 
 import convtool
+from convtool import pipeline
 from convtool.engine import cuda
+from convtool.engine.runtime import choose_runtime
+from convtool.engine.worker import Worker
 from convtool.graph.export import export
-from tests.helpers import assert_same_results
+from convtool.options import Options
+from convtool.progress import Progress
+from tests.helpers import assert_same_results, save_model, weights
 from tests.passes.lower import contrib_examples, standard_examples  # noqa: F401 - they register
-from tests.passes.lower.examples import FAMILIES, side_by_side
+from tests.passes.lower.contrib_examples import ms
+from tests.passes.lower.examples import FAMILIES, integers, side_by_side
 from tests.passes.lower.lowered import lowered, unusual
 
 REFUSED = {
@@ -28,25 +35,57 @@ def test_lowering_keeps_the_values_and_leaves_only_everyday_nodes(name):
 
 
 def built(family, folder):
+    """Past the gates, so that a failure shows every output that is wrong."""
     graph, feeds = side_by_side(FAMILIES[family])
     export(graph).save(folder / "model.onnx")
-    options = {"inputs": feeds, "precision": "fp32", "tf32": False, "cache": False}
-    return convtool.build(folder / "model.onnx", folder / "model.engine", tolerance=1e-3, **options)
+    model = convtool.load(folder / "model.onnx")
+    options = Options(inputs=feeds, precision="fp32", tf32=False)
+    with Worker(choose_runtime()) as worker:
+        return pipeline.build(model, options, worker, Progress(None), folder / "plan").record
+
+
+def wrong_outputs(check, tolerance):
+    assert check.errors, check.caveats
+    return {name: error for name, error in check.errors.items() if not error <= tolerance}
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_runtime_builds_what_was_lowered(family, tmp_path, monkeypatch):
     monkeypatch.setattr(cuda, "find_gpu", lambda: None)  # running it is the next test's business
     record = built(family, tmp_path)
-    assert record.engine.size > 0
+    assert not wrong_outputs(record.checks[0], 2e-5)
     assert not record.withdrawn
-    assert record.checks[0].errors
+    assert record.engine.size > 0
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_engine_gives_the_expected_values(family, tmp_path):
-    check = built(family, tmp_path).checks[-1]
+    record = built(family, tmp_path)
+    assert record.checks[-1].subject == "engine", record.notes
+    assert not wrong_outputs(record.checks[-1], 1e-3)
+
+
+def four_bit_product(folder):
+    def model(g, x):
+        scales = np.abs(weights(64 * 2, scale=0.05)).astype(np.float16)
+        operands = x, integers(np.uint8, 64, 2, 32), scales
+        (y,) = ms(g, "MatMulNBits", *operands, K=128, N=64, bits=4, block_size=64)
+        y.dtype = x.dtype
+        return y
+
+    path = save_model(folder / "model.onnx", model, (np.float16, (3, 128)))
+    return convtool.build(path, folder / "model.engine", cache=False)
+
+
+def test_four_bit_weights_stay_four_bits_in_half_precision(tmp_path):
+    record = four_bit_product(tmp_path)
+    assert record.layers[0].inputs[0].dtype == "int4"
+    assert record.checks[0].errors["y"] < 2e-3
+
+
+@pytest.mark.gpu
+def test_the_engine_multiplies_by_four_bit_weights(tmp_path):
+    check = four_bit_product(tmp_path).checks[-1]
     assert check.subject == "engine"
-    assert check.errors
-    assert check.passed
+    assert check.error < 5e-3

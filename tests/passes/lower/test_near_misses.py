@@ -66,6 +66,14 @@ def test_a_growing_loop_of_unknown_length_is_an_obstacle():
     assert "changes its shape" in reasons(model, (2, 3), (I64, ()))
 
 
+def test_a_size_that_the_gpu_computes_from_floats_is_left_to_the_runtime():
+    def model(g, x):
+        start = g.ArgMax(g.ReduceSum(x, [1]), axis=0, keepdims=0)
+        return g.Slice(x, start, g.Add(start, 2), [0])
+
+    assert reasons(model, (4, 3)) == ""
+
+
 def test_nonzero_of_zeros_or_of_data_is_no_range():
     assert "depends on the data" in reasons(
         lambda g, x: g.NonZero(g.ConstantOfShape(g.Shape(x))), ("n",)

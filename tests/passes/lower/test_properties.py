@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from convtool.accuracy.emulate import emulated
 from convtool.graph.schemas import schema_of
 from convtool.passes.driver import rewrite
-from tests.helpers import make_graph, weights
+from tests.helpers import make_graph
 from tests.passes.lower.contrib_examples import ms
 from tests.passes.lower.examples import integers
-from tests.passes.lower.lowered import STAGES, fully_lowered, lowered, unusual
+from tests.passes.lower.lowered import STAGES, fully_lowered, unusual
 
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 
@@ -157,18 +157,6 @@ def test_a_quantized_lstm_is_as_close_as_eight_bits_allow():
         return ms(g, "DynamicQuantizeLSTM", *operands, hidden_size=4, outputs=3)
 
     assert fully_lowered(make_graph(model, (5, 2, 6)), tolerance=3e-2).ops == ["LSTM"]
-
-
-def test_four_bit_weights_stay_four_bits_in_half_precision():
-    def model(g, x):
-        scales = np.abs(weights(8 * 2, scale=0.05)).astype(np.float16)
-        packed = integers(np.uint8, 8, 2, 16)
-        (y,) = ms(g, "MatMulNBits", x, packed, scales, K=64, N=8, bits=4, block_size=32)
-        y.dtype = x.dtype
-        return y
-
-    result = lowered(make_graph(model, (np.float16, (3, 64))), tolerance=2e-3)
-    assert result.graph.nodes[0].inputs[0].dtype.name == "int4"
 
 
 def test_float_remainders_take_the_sign_of_the_divisor():

@@ -3,12 +3,22 @@
 from collections.abc import Iterator
 
 from convtool.errors import Obstacle
+from convtool.graph.cost import elements
+from convtool.graph.infer import SMALL
 from convtool.graph.ir import FLOAT_TYPES, Graph, Node, Tensor
+from convtool.graph.schemas import RESHAPES
+from convtool.graph.sizes import is_static
 from convtool.passes.lower.faults import MOST_AXES
 from convtool.passes.lower.padding import SIZE_OPERANDS
 from convtool.passes.lower.support import refusal
 from convtool.passes.lower.wording import CUT, way_out
 from convtool.passes.rule import Rule, Target
+
+# Through these, TensorRT computes a size on the host, where it takes no float inputs. What passes
+# any other operator is computed on the GPU, and may decide a size from there.
+_SIZE_ARITHMETIC = RESHAPES | frozenset(
+    "Add Cast Ceil Concat Div Floor Gather Identity Max Min Mul Round Slice Sub".split()
+)
 
 
 def find_obstacles(
@@ -20,13 +30,14 @@ def find_obstacles(
         if (tensor.rank or 0) > MOST_AXES:
             reason = f"it has {tensor.rank} axes, and the limit is {MOST_AXES}"
             yield Obstacle(tensor.name, "input", reason, "export it with fewer axes"), None
-        if tensor in deciding and tensor.dtype in FLOAT_TYPES:
+        is_small = is_static(tensor.shape) and elements(tensor) <= SMALL
+        if tensor in deciding and tensor.dtype in FLOAT_TYPES and is_small:
             reason = f"its float values decide the size of the result of '{deciding[tensor].name}'"
             advice = f"pass --pin {tensor.name}=VALUE, or export the model with sizes as integers"
             yield Obstacle(tensor.name, "input", reason, advice), deciding[tensor]
     refused = {node: complaint for node in graph.walk() if (complaint := refusal(node, target))}
     obscured: set[Tensor] = set()  # what inference has lost track of behind an obstacle
-    for node in graph.walk():
+    for node in graph.walk() if refused else ():
         is_behind = not obscured.isdisjoint(node.inputs)
         if is_behind or node in refused:
             obscured.update(tensor for tensor in node.outputs if tensor.shape is None)
@@ -53,6 +64,6 @@ def _deciding_sizes(graph: Graph) -> dict[Tensor, Node]:
             if (tensor := node.input(index)) and tensor.contents is None:
                 deciding.setdefault(tensor, node)
         taker = next((deciding[tensor] for tensor in node.outputs if tensor in deciding), None)
-        if taker and node.kind not in ("Shape", "Size"):
+        if taker and node.kind in _SIZE_ARITHMETIC:
             deciding.update((tensor, taker) for tensor in node.inputs if tensor not in deciding)
     return deciding

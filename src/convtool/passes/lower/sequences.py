@@ -4,13 +4,23 @@ Whatever makes a sequence becomes a SequenceConstruct, and whatever reads one ta
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from convtool.graph.ir import Node, Tensor
+from convtool.graph.order import tidy
 from convtool.graph.pattern import op, value
 from convtool.passes.lower.control import MOST_NODES, inlined
-from convtool.passes.lower.notation import fixed_size, part, stack, values_of
+from convtool.passes.lower.notation import (
+    fixed_size,
+    move_axis,
+    part,
+    rank,
+    reshape,
+    stack,
+    values_of,
+)
 from convtool.passes.rule import Replacement, Site, require, rule
 
 _LISTS = ["SequenceConstruct", "SequenceEmpty"]
@@ -87,6 +97,39 @@ def read_sequence(g: Site, node: Node, source: Node) -> Replacement:
     return g.Gather(stack(g, items, 0), g.Reshape(node.inputs[1], np.zeros(0, np.int64)))
 
 
+@rule(op("ConcatFromSequence", value("items"), name="node"), required=True)
+def collect_by_scanning(g: Site, node: Node, items: Tensor) -> Replacement:
+    """A Loop that only appends to an empty sequence, then a Concat -> a Loop with a scan output"""
+    loop = items.producer
+    if loop is None or loop.kind != "Loop" or items.sole_consumer is not node:
+        return None
+    (body,), place = loop.bodies, loop.outputs.index(items)
+    start, append = loop.inputs[2 + place].producer, body.inputs[2 + place].sole_consumer
+    is_appended = append and append.kind == "SequenceInsert" and not append.input(2)
+    if not (start and start.kind == "SequenceEmpty" and append and is_appended):
+        return None
+    require(append.output is body.outputs[1 + place] and not append.output.outputs, "it is read")
+    item = append.inputs[1]
+    outer = {dim for t in body.captured() for dim in t.shape or ()}
+    is_steady = all(isinstance(dim, int) or dim in outer for dim in item.shape or ())
+    require(item.shape is not None and is_steady, "its tensors may differ in shape")
+    twins: dict[Any, Any] = {tensor: tensor for tensor in body.captured()}
+    copy = body.clone(twins)
+    del copy.inputs[2 + place]
+    copy.outputs.pop(1 + place).is_output = False
+    copy.outputs.append(twins[item])
+    tidy(copy)
+    inputs, others = [*loop.inputs[: 2 + place], *loop.inputs[3 + place :]], list(loop.outputs)
+    others.remove(items)
+    *results, rounds = g.multi("Loop", len(loop.outputs), *inputs, body=copy)
+    is_new, axis = node.attrs.get("new_axis", 0), node.attrs["axis"]
+    axis %= rank(item) + is_new
+    joined = move_axis(g, rounds, 0, axis)
+    if not is_new:
+        joined = reshape(g, joined, g.Shape(joined, end=axis), -1, g.Shape(joined, start=axis + 2))
+    return {node.output: joined, **dict(zip(others, results, strict=True))}
+
+
 @rule(op("SequenceMap", _listed, name="node"), required=True)
 def map_sequence(g: Site, node: Node, source: Node) -> Replacement:
     """SequenceMap -> its body, once for each tensor"""
@@ -117,6 +160,7 @@ RULES = [
     take_from_split,
     edit_sequence,
     read_sequence,
+    collect_by_scanning,
     map_sequence,
     unwrap_optional,
 ]

@@ -4,7 +4,8 @@ import re
 
 NO_SUCH_OPERATOR = "the runtime has no such operator"
 _MISSING = re.compile(
-    r"^false$|plugin.* not found|failed to load \w+ plugin|no runners", re.I | re.M
+    r"^false$|plugin.* not found|failed to load \w+ plugin|no runners|Op type \S+ is not supported",
+    re.I | re.M,
 )
 _NOISE = re.compile(r"cudaError|CUDA driver|--- (Begin|End) node|While parsing node|^\W*$")
 _PREFIXES = re.compile(
@@ -29,7 +30,12 @@ def in_our_words(complaint: str) -> str:
     for line in complaint.splitlines():
         if not _NOISE.search(line):
             text = _SUFFIXES.sub("", _SUFFIXES.sub("", _PREFIXES.sub("", line)))
-            return f"the runtime refuses it: {text}"
+            is_internal = "CHECK(" in text or text.startswith("Assertion")
+            return (
+                "the runtime's compiler fails on it"
+                if is_internal
+                else f"the runtime refuses it: {text}"
+            )
     return "the runtime refuses it with these types, shapes or attributes"
 
 
