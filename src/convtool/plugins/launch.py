@@ -13,7 +13,7 @@ from convtool.options import Dims, format_shape
 from convtool.plugins.spec import PRELU, Axes, Spec
 
 PACK_BYTES = 16
-THREADS, PACKS = 256, 2  # in a block, and for each thread
+THREADS, PACKS = 128, 2  # in a block, and for each thread
 TYPES = {"fp32": ("Fp32", 4), "fp16": ("Fp16", 2), "bf16": ("Bf16", 2)}
 ALIGNED, UNALIGNED = "convtool_aligned", "convtool_unaligned"
 

@@ -90,16 +90,27 @@ def _order_of(tensor: Tensor) -> list[int] | None:
 
 
 @rule(op(_ELEMENTWISE | _ON_LAST_AXIS, name="node"), wins_on=ON_RTX)
+def stay_sequence_first(g: Site, node: Node) -> Replacement:
+    """Op(Swap(a), b) -> Swap(Op(a, Swap(b))) for the first two axes, up to the next attention"""
+    return _sunk(g, node, joins_stream=True)
+
+
+@rule(op(_ELEMENTWISE | _ON_LAST_AXIS, name="node"), wins_on=())
 def sink_transposes(g: Site, node: Node) -> Replacement:
     """Op(Transpose(a), Transpose(b)) -> Transpose(Op(a, b))"""
+    return _sunk(g, node, joins_stream=False)
+
+
+def _sunk(g: Site, node: Node, joins_stream: bool) -> Replacement:
+    """A residual stream that stays sequence-first is worth one new Transpose, where it joins."""
     moved = max(filter(_order_of, node.inputs), key=_is_block_result, default=None)
     perm = _order_of(moved) if moved else None
     if not moved or not perm or not _can_pass(node, perm) or moved.is_output:
         return None
     if node.op == "MatMul" and _is_reshaped_next(node.output):
         return None  # below it, the Transpose would stand between attention and its projection
-    # A residual stream stays sequence-first once it is, which is worth one new Transpose.
-    joins_stream = perm == SWAP_FIRST_TWO
+    if joins_stream != (perm == SWAP_FIRST_TWO):
+        return None
     if not joins_stream and not all(
         u.op == "Transpose" or _can_pass(u, perm) for u in moved.consumers
     ):
@@ -129,4 +140,4 @@ def sink_transposes(g: Site, node: Node) -> Replacement:
     return g.Transpose(g.like(node, *operands), perm=perm)
 
 
-RULES = [shorten_layout_chain, sink_transposes]
+RULES = [shorten_layout_chain, stay_sequence_first, sink_transposes]
