@@ -52,7 +52,8 @@ def to_eight_bits(
     stored = scales_file.read(path, precision) if path and path.exists() else None
 
     def in_half(note: str = "") -> Reduced:
-        allowed = tolerance and options.tolerance_for(own_precision(exact.graph) or "fp16")
+        limit = options.tolerance_for(own_precision(exact.graph) or "fp16")
+        allowed = tolerance and tolerance / options.tolerance_for(precision) * limit
         result = with_own_scales(to_half(exact, "fp16", reference, profile, allowed), profile)
         result.notes += [note] if note else []
         return result
