@@ -195,7 +195,7 @@ def verify(engine: str | Path, model: Model | str | Path, **options: Any) -> Che
             chosen, shape=profile | _narrowed(profile, chosen.shape), allow_io_cast=True
         )
         source = source_behind(plan, outputs, read, chosen, worker.runtime.name)
-        tolerance = chosen.tolerance_for(manifest.get("precision", "fp32"))
+        tolerance = source.tolerance_for(chosen, manifest.get("precision", "fp32"))
         return check_engine(worker, plan, source.reference, tolerance)
 
 

@@ -110,7 +110,7 @@ def _compile(
     try:
         with progress.stage("checking on the GPU"):
             check = check_engine(
-                worker, plan, source.reference, options.tolerance_for(record.precision)
+                worker, plan, source.reference, source.tolerance_for(options, record.precision)
             )
     except (MachineError, WorkerDied) as error:
         cause = str(error).replace(str(plan), "it")

@@ -11,6 +11,7 @@ from convtool.graph.model import Model
 from convtool.graph.profile import apply_profile, choose_profile
 from convtool.options import Options, Profile
 from convtool.passes import lower
+from convtool.passes.lower.quantized import rounds_activations
 from convtool.passes.rule import Target
 from convtool.passes.upgrade import upgrade
 
@@ -27,6 +28,14 @@ class Source:
     @cached_property
     def reference(self) -> Reference:
         return Reference(self.as_read, self.graph, self.samples, self.profile, self.thorough)
+
+    @cached_property
+    def is_quantized(self) -> bool:
+        return rounds_activations(self.graph)
+
+    def tolerance_for(self, options: Options, precision: str) -> float:
+        """In a quantized model, any change of rounding moves values by whole steps."""
+        return options.tolerance_for("int8" if self.is_quantized else precision)
 
 
 def prepare(model: Model, options: Options, target: Target) -> Source:

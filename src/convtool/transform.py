@@ -17,7 +17,7 @@ from convtool.passes.exact import Rewritten, checked, rewrite_exactly
 from convtool.passes.plugins import use_plugins
 from convtool.passes.precision.mixed import Reduced
 from convtool.passes.profile_check import check_profile
-from convtool.passes.quantize import own_precision, to_eight_bits, with_own_scales
+from convtool.passes.quantize import to_eight_bits, with_own_scales
 from convtool.passes.reduce import to_half
 from convtool.passes.schedule import Schedule
 from convtool.progress import Progress
@@ -53,15 +53,15 @@ def rewrite(source: Source, schedule: Schedule, progress: Progress) -> Rewritten
         return exact
     with progress.stage("checking"):
         # Folding into half-precision weights rounds them anew.
-        tolerance = options.tolerance_for("fp16") if has_half(source.graph) else EXACT_TOLERANCE
+        is_coarse = has_half(source.graph) or source.is_quantized
+        tolerance = source.tolerance_for(options, "fp16") if is_coarse else EXACT_TOLERANCE
         return checked(source.graph, exact, source.reference, tolerance)
 
 
 def set_precision(source: Source, exact: Rewritten, share: float = 1) -> Reduced:
     """Keeps the error on the CPU within `share` of the tolerance."""
     options, precision = exact.schedule.target.options, exact.schedule.target.precision
-    # In a quantized model, any change of rounding moves values by whole steps.
-    tolerance = options.tolerance_for(own_precision(exact.graph) or precision)
+    tolerance = source.tolerance_for(options, precision)
     aim = tolerance * share if options.verify else None
     if precision == "fp32" or (exact.check and not exact.check.passed):
         reduced = Reduced(exact.graph, "fp32")

@@ -129,7 +129,7 @@ class Trials:
                         worker, exported, source.profile, [self.inputs], target.options, plan
                     )
                     if target.options.verify:
-                        trial.tolerance = target.options.tolerance_for(target.precision)
+                        trial.tolerance = source.tolerance_for(target.options, target.precision)
                         trial.error = check_engine(
                             worker, plan, source.reference, trial.tolerance
                         ).error
