@@ -47,6 +47,7 @@ def test_deep_nesting_is_refused(tmp_path):
         (op("split", "X=x", num=2**30), "the limit is"),
         (op("transpose2", "X=x", axis=[0, 0]), "no order"),
         (op("reshape2", "X=x", shape=[5]), "cannot be reshaped"),
+        (op("leaky_relu", "X=x", alpha=[0.1, 0.2]), "size 1"),
         (op("elementwise_add", "X=x"), "lacks its 'y'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
-from convtool.converters.paddle.layer import UnsupportedError
+from convtool.converters.paddle.layer import UnsupportedError, fixed
 
 # Other names of a parameter: the legacy format's, mostly. Case and underscores do not count, and
 # `starts` also finds StartsTensor and StartsTensorList.
@@ -82,7 +82,17 @@ def bind(
         if is_operand:
             positional.append(value)
         else:
-            keywords[parameter.name] = value
+            keywords[parameter.name] = _as_annotated(parameter, value)
     if ignored := slots.keys() - {k for _, keys in parameters for k in keys}:
         raise UnsupportedError(f"convtool does not know its input {', '.join(sorted(ignored))}")
     return positional, keywords
+
+
+def _as_annotated(parameter: inspect.Parameter, value: Any) -> Any:
+    """Versions differ in a number's width and kind, and the legacy format may make it a tensor."""
+    kind = parameter.annotation
+    if kind in (bool, int, float):
+        return kind(value if isinstance(value, int | float) else fixed(value).item())
+    if kind is str and not isinstance(value, str):
+        raise ValueError(f"its '{parameter.name}' is no text")
+    return value

@@ -58,10 +58,7 @@ class _Parser:
         block = Block([], arguments=[self.define(item, "#") for item in entry["args"]])
         for item in entry["ops"]:
             if item["#"] == "p":
-                variable = self.define(item["O"])
-                if variable not in self.program.types:
-                    raise ValueError("a weight is no tensor")
-                self.program.parameters.append((str(item["A"][3]), variable))
+                self.parameter(item)
                 continue
             op = self.op(item, depth)
             if op.type in ("data", "feed"):
@@ -73,6 +70,14 @@ class _Parser:
             elif op.type not in _FOR_TRAINING:
                 block.ops.append(op)
         return block
+
+    def parameter(self, item: dict[str, Any]) -> None:
+        name, variable = str(item["A"][3]), self.define(item["O"])
+        if variable not in self.program.types:
+            raise ValueError(f"the weight '{name}' is no tensor")
+        is_saved = item["OA"][0] if "OA" in item else "__non_persistable" not in name
+        if is_saved:
+            self.program.parameters.append((name, variable))
 
     def op(self, item: dict[str, Any], depth: int) -> Op:
         dialect, _, kind = item["#"].partition(".")
@@ -91,6 +96,8 @@ class _Parser:
         inputs: dict[str | int, list[str]] = {
             index: [str(operand["%"])] for index, operand in enumerate(item["I"]) if operand["%"]
         }
+        if kind == "rnn":
+            inputs.pop(4, None)  # the state of its dropout, which is never saved
         outputs = [[self.define(result)] for result in item["O"]]
         blocks = [self.block(region, depth + 1) for region in item.get("regions", ())]
         return Op(kind, name, inputs, outputs, attrs, blocks)

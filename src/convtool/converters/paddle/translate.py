@@ -44,6 +44,7 @@ class Translator:
         for name, variable in self.program.outputs:
             self.add_output(graph, name, scope.get(variable))
         tidy(graph)
+        _drop_unread_loop_values(graph)
         for node in graph.nodes:  # a branch that cannot run may never be taken
             if node.problem:
                 raise self.damaged(node.name, node.problem)
@@ -144,3 +145,16 @@ def _check_nodes(nodes: list[Node]) -> None:
         for tensor in node.inputs:
             if tensor.name and (tensor.dtype is None or tensor.dtype.kind in "OUS"):
                 raise ValueError("an input is no tensor of numbers")
+
+
+def _drop_unread_loop_values(graph: Graph) -> None:
+    """The exporter carries a loop's temporaries too, and TensorRT refuses their changing shapes."""
+    loops = [node for node in graph.walk() if node.op == "Loop"]
+    for loop in loops:
+        (body,) = loop.bodies
+        for index in reversed(range(len(loop.outputs))):
+            if not (loop.outputs[index].is_used or body.inputs[2 + index].is_used):
+                del loop.inputs[2 + index], loop.outputs[index]
+                del body.inputs[2 + index], body.outputs[1 + index]
+    if loops:
+        tidy(graph)

@@ -2,8 +2,8 @@
 
     python export_models.py FOLDER [NAME...]
 
-Each model of paddle.vision.models, a transformer encoder, and a recurrent text recognizer get a
-subfolder, in the format of the installed Paddle.
+Each model of paddle.vision.models, and each small one here, gets a subfolder
+in the format of the installed Paddle.
 """
 
 import inspect
@@ -16,7 +16,7 @@ import recording
 from paddle import nn
 from paddle.vision import models
 
-SIDES = {"alexnet": 224, "googlenet": 224, "inception_v3": 139}
+SIDES = {"recognizer": 12, "decoder": 4, "alexnet": 224, "googlenet": 224, "inception_v3": 139}
 
 
 class TextEncoder(nn.Layer):
@@ -24,9 +24,9 @@ class TextEncoder(nn.Layer):
 
     def __init__(self):
         super().__init__()
-        self.words, self.places = nn.Embedding(100, 32, padding_idx=0), nn.Embedding(64, 32)
-        self.norm = nn.LayerNorm(32)
-        layer = nn.TransformerEncoderLayer(32, 4, 64, activation="gelu")
+        self.words, self.places = nn.Embedding(9, 8, padding_idx=0), nn.Embedding(16, 8)
+        self.norm = nn.LayerNorm(8)
+        layer = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu")
         self.encoder = nn.TransformerEncoder(layer, 2)
 
     def forward(self, ids):
@@ -41,11 +41,34 @@ class Recognizer(nn.Layer):
 
     def __init__(self):
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2D(3, 8, 3, 2), nn.ReLU(), nn.AdaptiveAvgPool2D([1, 12]))
-        self.lstm, self.head = nn.LSTM(8, 16, 2, "bidirect"), nn.Linear(32, 20)
+        self.stem = nn.Sequential(nn.Conv2D(3, 4, 3, 2), nn.ReLU(), nn.AdaptiveAvgPool2D([1, 4]))
+        self.lstm, self.head = nn.LSTM(4, 3, 2, "bidirect"), nn.Linear(6, 5)
 
     def forward(self, image):
         return self.head(self.lstm(self.stem(image).squeeze(2).transpose([0, 2, 1]))[0])
+
+
+class Decoder(nn.Layer):
+    """Python control flow as SLANet has it, which the exporter turns into operators."""
+
+    def __init__(self):
+        super().__init__()
+        self.cell, self.head = nn.GRUCell(4, 4), nn.Linear(4, 4)
+
+    def forward(self, image):
+        batch, state = paddle.shape(image)[0], image[:, 0, 0]
+        results = paddle.zeros([batch, 5, 4])
+        for step in range(paddle.to_tensor(5)):
+            state, _ = self.cell(image[:, 1, 1], state)
+            if state.sum() > 0:
+                state = state - 1
+            results[:, step, :] = self.head(state)
+            if step > batch:
+                break
+        return results
+
+
+SMALL = {"text_encoder": TextEncoder, "recognizer": Recognizer, "decoder": Decoder}
 
 
 def enliven(model, *inputs):
@@ -84,14 +107,17 @@ def export(name, folder):
     if name == "text_encoder":
         model, sample, shape = TextEncoder(), random.integers(0, 9, (2, 11)), [None, None]
     else:
-        model = Recognizer() if name == "recognizer" else getattr(models, name)()
+        model = (SMALL.get(name) or getattr(models, name))()
         shape = [None, 1, 28, 28] if name == "LeNet" else [None, 3, *[SIDES.get(name, 64)] * 2]
         sample = random.normal(size=[2, *shape[1:]]).astype(np.float32)
     enliven(model, paddle.to_tensor(sample))
     spec = [paddle.static.InputSpec(shape, sample.dtype.name, "x")]
     model = paddle.jit.to_static(model, spec, full_graph=True)
-    paddle.jit.save(model, str(folder / "inference"))
-    graph = folder / ("inference.json" if recording.IS_PIR else "inference.pdmodel")
+    paddle.jit.save(model, str(folder / "model"))
+    graph = folder / ("model.json" if recording.IS_PIR else "model.pdmodel")
+    if not recording.IS_PIR:
+        recording.strip_call_stacks(graph)
+        (folder / "model.pdiparams.info").unlink()
     feed = {"x": sample}
     recording.save_values(folder / "values.npys", feed, recording.run(graph, feed))
 
@@ -99,5 +125,5 @@ def export(name, folder):
 if __name__ == "__main__":
     target, *names = sys.argv[1:]
     vision = [name for name in models.__all__ if inspect.isfunction(getattr(models, name))]
-    for name in names or ["text_encoder", "recognizer", "LeNet", *vision]:
+    for name in names or [*SMALL, "LeNet", *vision]:
         export(name, Path(target, f"{name}-{paddle.__version__}"))

@@ -9,6 +9,7 @@ python make_fixtures.py    # paddlepaddle 3.3.1: pir4.tar.xz and translated.tar.
 import tempfile
 from pathlib import Path
 
+import export_models
 import layer_cases  # noqa: F401
 import legacy_cases
 import math_cases  # noqa: F401
@@ -51,6 +52,10 @@ def main():
         for name, (_, _, only) in recording.CASES.items():
             if FORMAT.startswith(only or ""):
                 record(name, Path(made))
+        paddle.disable_static()
+        for name in export_models.SMALL:
+            export_models.export(name, Path(made, f"{name}-free"))
+        paddle.enable_static()
         Path(made, "operators.txt").write_text("\n".join(sorted(operators_of_this_version())))
         pack(Path(made), FORMAT)
         if FORMAT == "pir4":

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from convtool.converters.paddle.layer import Layer, UnsupportedError, Value, integer, operator
+from convtool.converters.paddle.operators.creation import filled
 from convtool.converters.paddle.operators.shapes import concat, stack
 from convtool.converters.paddle.program import Block
 from convtool.graph import sizes
@@ -26,6 +27,17 @@ def _body(
     tail = Emitter(g.name)
     outputs = [tail.Identity(tail.cast(t, dtype)) for t, dtype in zip(results, dtypes, strict=True)]
     return Graph(nodes + tail.nodes, inputs, outputs, g.name)
+
+
+def _is_stand_in(value: Tensor, real: Tensor) -> bool:
+    """The exporter puts some constant where a Python variable has not been assigned yet."""
+    is_one_number = real.shape in ((), (1,))
+    return value.known is not None and value.rank != real.rank and not is_one_number
+
+
+def _blank(g: Layer, like: Tensor) -> Tensor:
+    shape = [dim if isinstance(dim, int) else 1 for dim in like.shape]
+    return filled(g, g.sizes(shape), 0, like.dtype)
 
 
 @operator("if", "conditional_block")
@@ -52,6 +64,10 @@ def _choose(g: Layer, condition: Tensor, *sides: tuple[list[Node], list[Any]]) -
     if any(isinstance(side[i], list) for side in (then, otherwise) for i in differing):
         raise UnsupportedError(_LISTS)
     if differing:
+        for i in differing:
+            for side, other in [(then, otherwise), (otherwise, then)]:
+                if other[i].known is None and _is_stand_in(side[i], other[i]):
+                    side[i] = _blank(g, other[i])
         dtypes = [then[i].dtype for i in differing]
         outputs = g.multi(
             "If",
@@ -75,15 +91,21 @@ def loop(g: Layer, condition: Tensor, *carried: Value) -> tuple[Any, ...]:
     starts = {i: value for i, value in enumerate(initial) if value is not None}
     shapes = {i: value.shape for i, value in starts.items()}
     while True:
+        tail = Emitter(g.name)
         inner = {i: Variable(f"{g.name}/carried", starts[i].dtype, shapes[i]) for i in starts}
         nodes, (again, *results) = _run(g, block, {block.arguments[i]: inner[i] for i in inner})
-        widened = {i: _covering(shapes[i], results[i].shape) for i in starts}
-        if widened == shapes:
+        for i, start in starts.items():  # a scalar and a vector of one pass for each other
+            if {start.shape, results[i].shape} == {(), (1,)}:
+                results[i] = tail.Reshape(results[i], list(start.shape))
+        if unset := [i for i in starts if _is_stand_in(starts[i], results[i])]:
+            starts |= {i: _blank(g, results[i]) for i in unset}
+            shapes |= {i: starts[i].shape for i in unset}
+        elif (widened := {i: _covering(shapes[i], results[i].shape) for i in starts}) != shapes:
+            shapes = widened
+        else:
             break
-        shapes = widened
-        for node in nodes:
+        for node in nodes + tail.nodes:
             node.detach()
-    tail = Emitter(g.name)
     counters = [Variable(f"{g.name}/trip", np.int64, ()), Variable(f"{g.name}/going", bool, ())]
     ends = [tail.Reshape(again, []), *(results[i] for i in starts)]
     dtypes = [bool, *(value.dtype for value in starts.values())]
