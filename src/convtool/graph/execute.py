@@ -13,6 +13,7 @@ import onnx
 from convtool.graph.export import export
 from convtool.graph.ir import Graph
 from convtool.graph.pieces import pieces
+from convtool.graph.saturation import with_unsigned_weights
 from convtool.graph.schemas import numpy_type, onnx_type
 
 _FATAL = 4
@@ -44,7 +45,7 @@ class Executable:
     """Runs the graph exactly as written: ONNX Runtime's own optimizations are off."""
 
     def __init__(self, graph: Graph) -> None:
-        self._exported = export(graph)
+        self._exported = export(with_unsigned_weights(graph))
         self._reference: Any = None
         self._refusal = ""
 

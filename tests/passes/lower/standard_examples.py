@@ -103,7 +103,7 @@ add("qlinear_matmul", "multiply_quantized",
     (U8, ("n", 2, 8)))
 add("qlinear_conv", "convolve_quantized",
     lambda g, x: g.QLinearConv(
-        x, F(0.02), U8(100), integers(I8, 3, 2, 3, 3) // 2, floats(0.01, 0.02, 0.005),
+        x, F(0.02), U8(100), integers(I8, 3, 2, 3, 3), floats(0.01, 0.02, 0.005),
         np.zeros(3, I8), F(0.1), U8(90), np.array([500, -300, 0], I32),
         pads=[1] * 4, strides=[2, 1]),
     (U8, IMAGE))
