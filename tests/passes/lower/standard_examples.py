@@ -87,6 +87,9 @@ add("sixteen_bits", "quantize_in_float",
 add("offset_128", "sign_activations", lambda g, x: fake_quantized(g, x, F(0.02), U8(128)), (4, 8))
 add("offset_128_weights", "sign_weights",
     lambda g, x: g.Add(x, g.DequantizeLinear(integers(U8, 4, 8), F(0.02), U8(128))), (4, 8))
+add("int8_conv", "",
+    lambda g, x: g.Conv(fake_quantized(g, x, F(0.02), I8(0)),
+                        g.DequantizeLinear(integers(I8, 3, 2, 3, 3), F(0.01), I8(0))), IMAGE)
 add("moved_between", "quantize_in_float",
     lambda g, x: g.DequantizeLinear(
         g.Transpose(g.QuantizeLinear(x, F(0.02), I8(0)), perm=[1, 0]), F(0.02), I8(0)), (4, 8))

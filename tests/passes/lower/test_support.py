@@ -17,7 +17,9 @@ from convtool.passes import lower
 from convtool.passes.lower.wording import NO_SUCH_OPERATOR, in_our_words
 from convtool.passes.rule import Target
 from tests.helpers import make_graph, rewritten, save_model, weights
+from tests.passes.lower.examples import integers
 from tests.passes.lower.lowered import STAGES
+from tests.passes.lower.standard_examples import fake_quantized
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +63,21 @@ def test_equal_nodes_share_one_small_question_and_stay_if_the_runtime_takes_them
     assert result.ops == ["Einsum"] * 3
     assert len(questions) == 1
     assert len(questions[0]) < 500
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("answer", [None, "it fails"])
+def test_int8_weights_become_floats_only_where_int8_convolutions_fail(op, answer):
+    def model(g, x):
+        format_ = np.float32([0.01, 0.02]), np.zeros(2, np.int8)
+        stored = g.DequantizeLinear(integers(np.int8, 2, 2, 3, 3), *format_, axis=0)
+        for w in (stored, fake_quantized(g, weights(2, 2, 3, 3), *format_, axis=0)):
+            x = g.op(op, fake_quantized(g, x, np.float32(0.05), np.int8(0)), w, weights(2))
+        return x
+
+    target = Target(refusals=lambda models: [answer])
+    result = rewritten(make_graph(model, (1, 2, 6, 6)), *STAGES, target=target)
+    assert result.ops.count("DequantizeLinear") == (2 if answer else 4)
 
 
 def mixed(g, x):

@@ -25,6 +25,7 @@ from convtool.passes.lower.notation import (
     with_trailing_axes,
 )
 from convtool.passes.lower.ranges import type_range
+from convtool.passes.lower.support import lacks_int8_convolutions
 from convtool.passes.rule import Replacement, Site, require, rule
 
 EXACT_TERMS = 256  # float32 holds a sum of this many products of two bytes exactly
@@ -131,7 +132,6 @@ def quantize_in_float(
     return quantized(g, x, scale, zero_point, quantized_type(g.node))
 
 
-@lowering(_DEQUANTIZERS)
 def dequantize_in_float(
     g: Site,
     q: Tensor,
@@ -146,6 +146,20 @@ def dequantize_in_float(
     dtype = numpy_type(output_dtype) if output_dtype else scale.dtype
     scale, zero_point = (_spread(g, t, q, axis, block_size) for t in (scale, zero_point))
     return g.cast(dequantized(g, q, scale, zero_point), dtype)
+
+
+@rule(op(["Conv", "ConvTranspose"], name="node"), required=True)
+def convolve_with_float_weights(g: Site, node: Node) -> Replacement:
+    """Conv with int8 weights -> Conv with the same weights as floats"""
+    x, w, *bias = node.inputs
+    source = w.producer
+    if not source or source.kind != "DequantizeLinear" or source.inputs[0].dtype != np.int8:
+        return None
+    if not lacks_int8_convolutions(g.target):
+        return None
+    q, scale = source.inputs[:2]
+    weights = dequantize_in_float(g, q, scale, source.input(2), **source.attrs)
+    return g.like(node, x, weights, *bias)
 
 
 def quantized_dynamically(g: Emitter, x: Tensor) -> list[Tensor]:
@@ -249,7 +263,8 @@ RULES = [
     sign_activations,
     sign_weights,
     quantize_in_float,
-    dequantize_in_float,
+    lowering(_DEQUANTIZERS)(dequantize_in_float),
+    convolve_with_float_weights,
     quantize_dynamically,
     multiply_integers,
     convolve_integers,

@@ -4,12 +4,13 @@ Three steps, cheapest first: what is known to go wrong, what every runtime takes
 the runtime's own answer to a model of that one node.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from convtool.graph.emit import Emitter
 from convtool.graph.export import export
 from convtool.graph.ir import DOMAIN, FLOAT32, Constant, Graph, Node, Tensor, Variable, absent
 from convtool.graph.protos import freeze
@@ -40,16 +41,27 @@ def is_refused(node: Node, target: Target) -> bool:
     return refusal(node, target) is not None
 
 
+def lacks_int8_convolutions(target: Target) -> bool:
+    """TensorRT-RTX 1.6 takes each of the nodes alone, and fails on them together."""
+    return bool(_answer(_int8_convolution, _int8_convolution, target))
+
+
 def _ask(node: Node, target: Target) -> str | None:
     is_vague = any(t.name and (t.dtype is None or t.shape is None) for t in node.inputs)
-    if target.refusals is None or (is_vague and schema_of(node.op, node.domain)):
+    if is_vague and schema_of(node.op, node.domain):
         return UNASKED
     inputs = [_stand_in(tensor, index) for index, tensor in enumerate(node.inputs)]
     present = tuple(bool(tensor.name) for tensor in node.outputs)
     signature = (node.kind, freeze(node.attrs), present, *map(_signature, inputs))
+    return _answer(signature, lambda: _probe(node, inputs), target)
+
+
+def _answer(signature: Hashable, model: Callable[[], Graph], target: Target) -> str | None:
+    if target.refusals is None:
+        return UNASKED
     answers = _answers.setdefault(target.refusals, {})
     if signature not in answers:
-        replies = target.refusals([_probe(node, inputs)])
+        replies = target.refusals([export(model()).whole().SerializeToString()])
         reply = replies[0] if replies else UNASKED
         answers[signature] = reply and in_our_words(reply)
     return answers[signature]
@@ -77,9 +89,16 @@ def _signature(tensor: Tensor) -> Hashable:
     return tensor.dtype, shape, tensor.values.tobytes() if isinstance(tensor, Constant) else None
 
 
-def _probe(node: Node, inputs: list[Tensor]) -> bytes:
+def _probe(node: Node, inputs: list[Tensor]) -> Graph:
     outputs = [Variable(t.name and f"out{i}", _type(t)) for i, t in enumerate(node.outputs)]
     alone = Node(node.op, "probe", node.attrs, inputs, outputs, node.domain)
     free = [tensor for tensor in inputs if tensor.name and isinstance(tensor, Variable)]
-    graph = Graph([alone], free, [tensor for tensor in outputs if tensor.name])
-    return export(graph).whole().SerializeToString()
+    return Graph([alone], free, [tensor for tensor in outputs if tensor.name])
+
+
+def _int8_convolution() -> Graph:
+    g, x = Emitter("probe"), Variable("x", FLOAT32, (1, 16, 8, 8))
+    format_ = np.float32(0.1), np.int8(0)
+    operands = g.QuantizeLinear(x, *format_), np.ones((16, 16, 3, 3), np.int8)
+    y = g.Conv(*(g.DequantizeLinear(q, *format_) for q in operands))
+    return Graph(g.nodes, [x], [y])
