@@ -22,8 +22,8 @@ def record(values):
     return struct.pack("<IQIi", 0, 0, 0, len(tensor)) + tensor + values.tobytes()
 
 
-def program(ops, inputs, weights):
-    """`inputs` maps names to shapes. The output is y."""
+def program(ops, inputs, weights, bodies=()):
+    """`inputs` maps names to shapes. The output is y. `bodies` are the blocks from 1 on."""
     proto = ProgramDesc()
     block = proto.blocks.add()
     for name, value in {**inputs, **weights}.items():
@@ -32,12 +32,19 @@ def program(ops, inputs, weights):
         tensor.dtype = DTYPES[value.dtype.name if name in weights else "float32"]
         tensor.dims.extend(value.shape if name in weights else value)
     feeds = [op("feed", "X=feed", name, col=index) for index, name in enumerate(inputs)]
-    for kind, slots, output, attrs in [*feeds, *ops, op("fetch", "X=y", "fetch", col=0)]:
+    _add(block, [*feeds, *ops, op("fetch", "X=y", "fetch", col=0)])
+    for body in bodies:
+        _add(proto.blocks.add(), body)
+    return proto.SerializeToString()
+
+
+def _add(block, ops):
+    for kind, slots, output, attrs in ops:
         entry = block.ops.add(type=kind.encode())
         for slot in dict(slots):
             names = [name.encode() for key, name in slots if key == slot]
             entry.inputs.add(name=slot.encode(), variables=names)
-        entry.outputs.add(name=b"Out", variables=[output.encode()])
+        entry.outputs.add(name=b"Out", variables=output.encode().split())
         for name, value in attrs.items():
             items = value if isinstance(value, list) else [value]
             one, many, field = KINDS[type(items[0])]
@@ -46,7 +53,6 @@ def program(ops, inputs, weights):
             entry.attributes.add(
                 name=name.encode(), kind=many if isinstance(value, list) else one, **content
             )
-    return proto.SerializeToString()
 
 
 def save(folder, ops, inputs, **weights):

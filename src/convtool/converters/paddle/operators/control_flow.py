@@ -13,6 +13,7 @@ from convtool.graph.emit import Emitter
 from convtool.graph.ir import Graph, Node, Tensor, Variable
 
 _LISTS = "it changes a list of tensors in a loop or a branch, and engines have no such lists"
+_UNASSIGNED = [0.0, 1.77113e27]
 
 
 def _run(g: Layer, block: Block, arguments: dict[str, Any]) -> tuple[list[Node], list[Any]]:
@@ -30,9 +31,10 @@ def _body(
 
 
 def _is_stand_in(value: Tensor, real: Tensor) -> bool:
-    """The exporter puts some constant where a Python variable has not been assigned yet."""
-    is_one_number = real.shape in ((), (1,))
-    return value.known is not None and value.rank != real.rank and not is_one_number
+    """The exporter puts a number where a Python variable has not been assigned yet."""
+    if value.known is None or value.rank == real.rank or real.shape in ((), (1,)):
+        return False
+    return value.known.size == 1 and bool(np.isclose(_UNASSIGNED, value.known.item(), atol=0).any())
 
 
 def _blank(g: Layer, like: Tensor) -> Tensor:
