@@ -95,8 +95,9 @@ def judge(test):
 
 def outcome(folder, model, feed, expected):
     onnx.save(model, folder / "model.onnx")
-    has_nan = any(np.isnan(values).any() for values in feed.values())  # refused as samples
-    options = Options(inputs=None if has_nan or not feed else feed, precision="fp32")
+    # convtool takes no sample that is empty or holds NaN. The comparison below runs on it anyway.
+    is_sample = any(values.size and not np.isnan(values).any() for values in feed.values())
+    options = Options(inputs=feed if is_sample else None, precision="fp32")
     plan = folder / "model.engine"
     model = convtool.load(folder / "model.onnx")
     result = pipeline.build(model, options, shared_worker(), Progress(None), plan)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import onnx
 
+from convtool.graph.deviations import is_misread, with_unsigned_weights
 from convtool.graph.export import export
 from convtool.graph.ir import Graph
 from convtool.graph.pieces import pieces
-from convtool.graph.saturation import with_unsigned_weights
 from convtool.graph.schemas import numpy_type, onnx_type
 
 _FATAL = 4
@@ -46,6 +46,7 @@ class Executable:
 
     def __init__(self, graph: Graph) -> None:
         self._exported = export(with_unsigned_weights(graph))
+        self._is_misread = any(map(is_misread, graph.walk()))
         self._reference: Any = None
         self._refusal = ""
 
@@ -69,6 +70,8 @@ class Executable:
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> list[Any]:
         graph = self._exported.model.graph
         feed = {info.name: inputs[info.name] for info in graph.input}
+        if self._is_misread:
+            return self._run_reference(feed)
         if len(graph.node) > MOST_NODES_AT_ONCE:
             with suppress(Exception):  # such as a sequence between two pieces
                 return self._run_in_pieces(feed)

@@ -67,8 +67,8 @@ RULES: list[Rule] = [
 
 def adapt(graph: Graph, options: Options) -> list[str]:
     """Applies the options that change what the model computes. Returns notes for the summary."""
-    changes.state_window_coefficients(graph)
-    notes = changes.pin(graph, options.pin) if options.pin else []
+    notes = changes.state_window_coefficients(graph)
+    notes += changes.pin(graph, options.pin) if options.pin else []
     notes += changes.cut(graph, options.outputs) if options.outputs else []
     notes += changes.leave_training_mode(graph)
     notes += interface.cast_inputs(graph) if options.allow_io_cast else []

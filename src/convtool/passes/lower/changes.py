@@ -91,11 +91,12 @@ def _fitted(values: np.ndarray, tensor: Variable) -> np.ndarray:
     return typed
 
 
-def state_window_coefficients(graph: Graph) -> None:
+def state_window_coefficients(graph: Graph) -> list[str]:
     """Their defaults changed in opset 29, and later steps no longer know the file's opset."""
-    for node in graph.walk() if graph.opset >= 29 else ():
-        if node.kind == "HammingWindow":
-            node.attrs = {"alpha": 0.54, "beta": 0.46, **node.attrs}
+    windows = [n for n in graph.walk() if n.kind == "HammingWindow"] if graph.opset >= 29 else []
+    for node in windows:
+        node.attrs = {"alpha": 0.54, "beta": 0.46, **node.attrs}
+    return [f"'{node.name}' is a Hamming window as opset 29 defines it." for node in windows]
 
 
 def leave_training_mode(graph: Graph) -> list[str]:

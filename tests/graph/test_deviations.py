@@ -1,16 +1,14 @@
-"""The largest uint8 times the largest int8, summed: 16 bits do not hold two of these."""
-
 import numpy as np
 import pytest
 
+from convtool.graph.deviations import with_unsigned_weights
 from convtool.graph.execute import Executable
-from convtool.graph.saturation import with_unsigned_weights
 from tests.helpers import make_graph
 from tests.passes.lower.contrib_examples import ms
 
 ONE, ZERO, SIGNED_ZERO = np.float32(1), np.uint8(0), np.int8(0)
 W = np.full((16, 16), 127, np.int8)
-SUM = 16 * 255 * 127
+SUM = 16 * 255 * 127  # 16 bits do not hold two of these products
 COARSE = np.float32(SUM / 200)
 
 
@@ -46,3 +44,11 @@ def test_integer_products_are_exact(name):
 def test_signed_activations_keep_their_signed_weights():
     graph = make_graph(lambda g, x: g.MatMulInteger(x, W), (np.int8, (4, 16)))
     assert with_unsigned_weights(graph) is graph
+
+
+@pytest.mark.parametrize(("op", "expected"), [("AveragePool", [2, 4, 5.5]), ("MaxPool", [3, 8, 8])])
+def test_same_padding_counts_the_dilations(op, expected):
+    attrs = {"kernel_shape": [3], "dilations": [2], "strides": [2], "auto_pad": "SAME_UPPER"}
+    run = Executable(make_graph(lambda g, x: g.op(op, x, **attrs), (1, 1, 6)))
+    (actual,) = run({"x": np.float32([[[9, 1, 9, 3, 9, 8]]])})
+    np.testing.assert_allclose(actual, [[expected]])

@@ -1,8 +1,4 @@
-"""Keeps ONNX Runtime's integer products exact.
-
-On an x86 CPU without VNNI it multiplies uint8 by int8 with an instruction that saturates each pair
-of products at 16 bits. The same weights as uint8 take another kernel, which is exact.
-"""
+"""Where ONNX Runtime computes something else than the standard says."""
 
 import numpy as np
 
@@ -22,8 +18,25 @@ _PLACES: dict[str, tuple[int | None, dict[int, int]]] = {
 }
 
 
+def is_misread(node: Node) -> bool:
+    """Whether only ONNX's own reference computes this node as it is defined."""
+    attrs = node.attrs
+    if node.kind in ("AveragePool", "LpPool", "MaxPool"):  # padded as if it had no dilations
+        is_dilated = max(attrs.get("dilations", [1]), default=1) > 1
+        return is_dilated and attrs.get("auto_pad", "").startswith("SAME")
+    if node.kind == "Attention":  # masked scores come out finite, and a short mask is refused
+        return any(t.is_used for t in node.outputs[3:]) or bool(node.input(3) and node.input(6))
+    if node.kind in ("ScatterElements", "ScatterND"):
+        return attrs.get("reduction") == "mean"
+    return node.kind == "HammingWindow" and "alpha" in attrs
+
+
 def with_unsigned_weights(graph: Graph) -> Graph:
-    """An equal graph, or `graph` itself if no product in it can saturate."""
+    """An equal graph, or `graph` itself if no product in it can saturate.
+
+    On an x86 CPU without VNNI, uint8 is multiplied by int8 with an instruction that saturates each
+    pair of products at 16 bits. The same weights as uint8 take another kernel, which is exact.
+    """
     if not any(map(_may_saturate, graph.walk())):
         return graph
     graph = graph.clone()
