@@ -4,6 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from convtool.engine import cuda
+from convtool.passes import driver
+
+driver.IS_STRICT = True  # rules that go in circles fail the test
 
 settings.register_profile(
     "seeded",

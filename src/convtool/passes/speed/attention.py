@@ -3,7 +3,7 @@
 With a bias on any of the three, TensorRT copies all of them before its fused kernel.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,37 +23,41 @@ WEIGHING = op("MatMul", op("Softmax", name="softmax"), value("v"), name="node")
 SMALLEST_NORM_SCALE = 1e-2  # relative to the median; weights grow with its reciprocal
 
 
-def _merged_heads(node: Node, values: Heads) -> Tensor | None:
+@dataclass(frozen=True)
+class _Merged:
     """The later tensor in which the heads lie side by side again, as [..., heads * size]."""
+
+    tensor: Tensor
+    view: View  # into the weighted values
+    head_size: int
+
+    def of(self, g: Site, weighted: Tensor) -> Tensor:
+        """The same for other weighted values, of any head size."""
+        before, after = self.head_size, weighted.shape[-1]
+        *outer, inner = self.view.axes
+        axes = [[(n, step // before * after) for n, step in axis] for axis in outer]
+        heads = [(n, step // before * after) for n, step in inner if step != 1]
+        count = self.tensor.shape[-1] // before
+        last: list[Run] = [*heads, (after, 1)] if heads else [(count * after, 1)]
+        return materialize(g, weighted, View([*axes, last]))
+
+
+def _merged_heads(node: Node, values: Heads) -> _Merged | None:
     result: Tensor = node.output
     view: View | None = View.of(result.shape)
     count, size = values.bias.shape
-    before = [run for axis in values.axes for run in axis]
-    after = before[before.index(None) + 1 :] if None in before else []
-    # Between two heads lie the queries, and whatever batch axes follow the heads.
-    inner = [run[0] for run in after[: len(after) - len(values.axes[-1])] if run]
-    heads = [(count, volume((*inner, *result.shape[-2:])))] * (count > 1)
-    wanted = View([[*heads, (size, 1)]]).runs
+    wanted: list[Run] = [(size, 1)]
+    for axis, runs in enumerate(values.axes, -1 - len(values.axes)):
+        if None in runs:
+            inner = [run[0] for run in runs[runs.index(None) + 1 :] if run]
+            wanted.insert(0, (count, volume((*inner, *result.shape[axis + 1 :]))))
     while view and (user := result.sole_consumer) and user.kind in {*RESHAPES, "Transpose"}:
         if user.inputs[0] is not result:
             return None
         view, result = view.through(user, user.output), user.output
-    return result if view and view.axes and View(view.axes[-1:]).runs == wanted else None
-
-
-def _relaid(g: Site, old: Tensor, new: Tensor, merged: Tensor) -> Tensor:
-    """Takes `new`, of any head size, through the reshaping that leads from `old` to `merged`."""
-    view: View | None = View.of(old.shape)
-    tensor = old
-    while tensor is not merged and view and (user := tensor.sole_consumer):
-        view, tensor = view.through(user, user.output), user.output
-    assert view
-    before, after = old.shape[-1], new.shape[-1]
-    axes = [[(n, step // before * after) for n, step in axis] for axis in view.axes[:-1]]
-    heads = [(n, step // before * after) for n, step in view.axes[-1] if step != 1]
-    count = merged.shape[-1] // before
-    last: list[Run] = [*heads, (after, 1)] if heads else [(count * after, 1)]
-    return materialize(g, new, View([*axes, last]))
+    if not view or View(view.axes[-1:]).runs != View([wanted]).runs:
+        return None
+    return _Merged(result, view, size)
 
 
 def _emit(g: Site, found: Attention) -> Tensor:
@@ -82,7 +86,7 @@ def simplify_attention(g: Site, node: Node, softmax: Node, v: Tensor) -> Replace
     moved = (values.bias.reshape(-1) * values.scale).astype(values.weights.dtype)
     values = replace(values, bias=np.zeros_like(values.bias)) if merged else values
     y = _emit(g, replace(found, key=key, value=values))
-    return {merged: g.Add(_relaid(g, node.output, y, merged), moved)} if merged else y
+    return {merged.tensor: g.Add(merged.of(g, y), moved)} if merged else y
 
 
 @rule(WEIGHING, wins_on=ON_RTX)
@@ -91,27 +95,34 @@ def pad_heads(g: Site, node: Node, softmax: Node, v: Tensor) -> Replacement:
     if not v.shape or not isinstance(v.shape[-1], int) or v.shape[-1] == aligned(v.shape[-1]):
         return None
     found = find_attention(softmax, v)
-    merged = found and node.output.shape and _merged_heads(node, found.value)
-    output = layer_of(merged.sole_consumer) if merged else None
-    if (
-        not found
-        or not merged
-        or not output
-        or output.x is not merged
-        or output.node.op.startswith("Conv")
-        or output.input_axis != -1
-    ):
+    if not found or node.output.shape is None or not (merged := _merged_heads(node, found.value)):
+        return None
+    output = layer_of(merged.tensor.sole_consumer)
+    if not output or output.x is not merged.tensor or output.input_axis != -1:
         return None
     q, k, values = (
         h.with_head_size(aligned(h.bias.shape[1])) for h in (found.query, found.key, found.value)
     )
-    y = _relaid(g, node.output, _emit(g, replace(found, query=q, key=k, value=values)), merged)
+    y = merged.of(g, _emit(g, replace(found, query=q, key=k, value=values)))
     weights = output.weights.values if output.inputs_first else output.weights.values.T
     weights = padded(weights.reshape(*found.value.bias.shape, -1), 1, values.bias.shape[1])
     weights = weights.reshape(-1, weights.shape[-1])
     credit(g, output.node)
     weights = weights if output.inputs_first else weights.T
     return {output.node.output: g.like(output.node, y, weights, *output.node.inputs[2:])}
+
+
+def _lift(scale: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, float]:
+    """What the norm adds to its result y, and what y @ (1 / scale) then is for every row.
+
+    That sum must stand well clear of y's rounding errors. Other readers take the lift off again.
+    """
+    present, count = offsets.sum(), len(scale)
+    total = np.copysign(max(2 * np.sqrt((1 + offsets**2).sum()), abs(present)), present)
+    # A norm that was lifted once passes this test, or two attentions would lift it in turns.
+    if abs(present) >= 1.99 * np.sqrt(count * (1 + offsets.var())):
+        total = present
+    return scale * (total - present) / count, total
 
 
 @rule(WEIGHING, wins_on=ON_RTX)
@@ -136,11 +147,8 @@ def hide_query_bias(g: Site, node: Node, softmax: Node, v: Tensor) -> Replacemen
         np.abs(scale).min() > SMALLEST_NORM_SCALE * np.median(np.abs(scale)),
         "the norm all but drops a channel",
     )
-    # y @ (1 / scale) is the same for every row. It must stand well clear of y's rounding errors,
-    # so the norm adds `lift` to its result, and all other readers take that off again.
-    scale, offsets = scale.astype(np.float64), shift / scale.astype(np.float64)
-    total = np.copysign(max(2 * np.sqrt((1 + offsets**2).sum()), abs(offsets.sum())), offsets.sum())
-    lift = scale * (total - offsets.sum()) / len(scale)
+    scale = scale.astype(np.float64)
+    lift, total = _lift(scale, shift / scale)
     dtype = query.weights.dtype
     lifted = g.like(norm, *norm.inputs[:2], (shift + lift).astype(dtype))
     g.nodes[-1].name, g.nodes[-1].origin = norm.name, norm.origin
@@ -196,16 +204,18 @@ def attend_sequence_first(g: Site, node: Node, softmax: Node, v: Tensor) -> Repl
     if not all(h.axes == usual and h.x.shape[:-1] == (batch, tokens) for h in heads):
         return None
     merged = _merged_heads(node, found.value)
-    if not merged or merged.shape[:-1] != (batch, tokens):
+    if not merged or merged.tensor.shape[:-1] != (batch, tokens):
+        return None
+    # The shape does not tell the order if both sizes are equal.
+    if merged.view.runs != View.of(node.output.shape).transposed([0, 2, 1, 3]).runs:
         return None
     swapped: list[list[Run | None]] = [[(batch, 1)], [None], [(tokens, batch)]]
     q, k, values = (
         replace(h, x=g.Transpose(h.x, perm=SWAP_FIRST_TWO), axes=swapped) for h in heads
     )
     y = g.Transpose(_emit(g, replace(found, query=q, key=k, value=values)), perm=[2, 0, 1, 3])
-    return {
-        merged: g.Transpose(reshape(g, y, [tokens, batch, merged.shape[-1]]), perm=SWAP_FIRST_TWO)
-    }
+    y = reshape(g, y, [tokens, batch, merged.tensor.shape[-1]])
+    return {merged.tensor: g.Transpose(y, perm=SWAP_FIRST_TWO)}
 
 
 RULES = [simplify_attention, pad_heads, hide_query_bias, gather_biases]

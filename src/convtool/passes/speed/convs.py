@@ -68,5 +68,7 @@ def aligned(size: int, multiple: int = ALIGNMENT) -> int:
     return -(-size // multiple) * multiple
 
 
-def pad_channels(g: Site, x: Tensor, size: int) -> Tensor:
-    return x if x.shape[1] == size else g.Pad(x, [0] * 5 + [size - x.shape[1], 0, 0])
+def pad_channels(g: Site, conv: Conv2d, size: int) -> Tensor:
+    """The input of an ungrouped convolution, with zeros up to `size` channels."""
+    missing = size - conv.weights.shape[1]
+    return g.Pad(conv.x, [0] * 5 + [missing, 0, 0]) if missing else conv.x

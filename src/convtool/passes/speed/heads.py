@@ -7,7 +7,7 @@ import numpy as np
 from convtool.graph.ir import Constant, Node, Tensor
 from convtool.graph.pattern import scalar_value
 from convtool.graph.schemas import RESHAPES
-from convtool.graph.sizes import exact_quotient
+from convtool.graph.sizes import exact_quotient, volume
 from convtool.passes.fuse.algebra import made_by
 from convtool.passes.fuse.linear import layer_of
 from convtool.passes.rule import Site
@@ -16,6 +16,9 @@ from convtool.passes.speed.views import Run, View, materialize
 
 _LAYOUT = {*RESHAPES, "Transpose", "Split", "Slice", "Gather"}
 _MOST_STEPS = 12
+_LOW_FILL = -1e4  # far below any score, if no other mask or scale comes with it
+_LOWEST_FILL = -1e9  # swallows any score that is added to it
+Step = tuple[Node, Tensor]  # a node between the scores and the Softmax, and its input from them
 
 
 @dataclass(frozen=True)
@@ -91,10 +94,11 @@ def trace_heads(tensor: Tensor, transposed: bool = False) -> Heads | None:
     if split is None or None in split[0][-1]:
         return None
     axes, columns = split
+    rows = volume(tuple(run[0] for axis in axes for run in axis if run))
+    if rows != volume(tensor.shape[:-1]):  # some are sliced away
+        return None
     flat = columns.reshape(-1)
-    is_range = np.array_equal(
-        flat, np.arange(flat[0], flat[0] + len(flat))
-    )  # then it needs no copy
+    is_range = (np.diff(flat) == 1).all()  # then it needs no copy
     taken = weights[:, flat[0] : flat[-1] + 1] if is_range else weights[:, flat]
     return Heads(x, taken.reshape(-1, *columns.shape), bias[columns], axes, nodes + layers, scale)
 
@@ -149,9 +153,7 @@ class Attention:
     query: Heads
     key: Heads
     value: Heads
-    masks: list[
-        tuple[Node, Tensor]
-    ]  # the nodes between the scores and the Softmax, with the input that holds them
+    masks: list[Step]
     softmax: Node
     is_rescaled: bool
 
@@ -163,7 +165,7 @@ class Attention:
         return g.MatMul(g.like(self.softmax, scores), value)
 
 
-def _leads_to_scores(tensor: Tensor, depth: int = 6) -> list[tuple[Node, Tensor]] | None:
+def _leads_to_scores(tensor: Tensor, depth: int = 6) -> list[Step] | None:
     """The steps from a MatMul to `tensor`, none of which minds a shift of a whole row."""
     node = tensor.producer
     if node is None or not depth or tensor.sole_consumer is None:
@@ -174,15 +176,28 @@ def _leads_to_scores(tensor: Tensor, depth: int = 6) -> list[tuple[Node, Tensor]
     operands = [scaled[0]] if scaled else node.inputs if node.kind == "Add" else []
     if node.kind == "Where":
         fills = [scalar_value(t) for t in node.inputs[1:]]
-        operands = [
-            t for t, other in zip(node.inputs[1:], fills[::-1], strict=True) if (other or 0) <= -1e4
-        ]
+        pairs = zip(node.inputs[1:], fills[::-1], strict=True)
+        operands = [t for t, fill in pairs if (fill or 0) <= _LOW_FILL]
     elif node.kind in RESHAPES and tensor.shape and node.inputs[0].shape:
         operands = node.inputs[:1] if node.inputs[0].shape[-2:] == tensor.shape[-2:] else []
     for operand in operands:
         if (earlier := _leads_to_scores(operand, depth - 1)) is not None:
             return [*earlier, (node, operand)]
     return None
+
+
+def _may_rival_fill(masks: list[Step]) -> bool:
+    """Whether scores can come near a Where's fill, which a shift of the row does not move."""
+    fills, is_mild = [], True
+    for node, through in masks:
+        other = next((t for t in node.inputs[::-1] if t is not through), through)
+        if node.kind == "Where":
+            fills.append(scalar_value(other) or 0)
+        elif scaled := scale_step(node):
+            is_mild &= abs(scaled[1]) >= 0.05
+        elif node.kind == "Add":
+            is_mild &= other.known is not None and other.known.min(initial=0) > _LOW_FILL / 10
+    return not is_mild and any(fill > _LOWEST_FILL for fill in fills)
 
 
 def find_attention(softmax: Node, value: Tensor) -> Attention | None:
@@ -202,6 +217,8 @@ def find_attention(softmax: Node, value: Tensor) -> Attention | None:
     scale = k.scale
     while steps and (scaled := scale_step(steps[0][0])):
         scale, steps = scale * scaled[1], steps[1:]
+    if _may_rival_fill(steps):
+        return None
     inner = {product, softmax, *(node for heads in (q, k, v) for node in heads.nodes)}
     users = {
         u for heads in (q, k, v) for node in heads.nodes for t in node.outputs for u in t.outputs

@@ -1,8 +1,11 @@
 """What exporters put around attention's Softmax, and which keeps it from fusing or slows it."""
 
+import sys
+
+import ml_dtypes
 import numpy as np
 
-from convtool.graph.ir import Constant, Node, Tensor
+from convtool.graph.ir import FLOAT_TYPES, Constant, Node, Tensor
 from convtool.graph.pattern import constant, op, value
 from convtool.graph.schemas import RESHAPES
 from convtool.graph.sizes import broadcast
@@ -10,6 +13,7 @@ from convtool.passes.rule import Replacement, Site, rule
 
 _ELEMENTWISE = {"Where", "Cast", "Sub", "Mul", "Not", "And", "Or", "Equal"}
 _DEPTH = 6
+_LARGEST_SCORE = 5000
 
 
 def _unexpanded(g: Site, mask: Tensor, depth: int = _DEPTH) -> Tensor:
@@ -39,20 +43,24 @@ def broadcast_mask_late(g: Site, softmax: Node, scores: Tensor, mask: Tensor) ->
     return g.like(softmax, g.Add(scores, small)) if is_same else None
 
 
-def _is_finite(tensor: Tensor, depth: int = _DEPTH) -> bool:
-    """Whether no mask of -inf can be in it. What a MatMul computes counts as finite."""
+def _is_finite(tensor: Tensor, limit: float = sys.float_info.max, depth: int = _DEPTH) -> bool:
+    """Whether no mask of -inf, or beyond `limit`, can be in it. What a MatMul computes is fine."""
     node = tensor.producer
-    if isinstance(tensor, Constant):
-        return bool(np.isfinite(tensor.values).all())
     if tensor.dtype is not None and tensor.dtype.kind in "biu":
         return True
+    if tensor.dtype in FLOAT_TYPES:  # a Cast to this type turns anything larger into infinity
+        limit = min(limit, float(ml_dtypes.finfo(tensor.dtype).max))
+    if isinstance(tensor, Constant):
+        return float(np.abs(tensor.values).max(initial=0)) <= limit
     if node is None or not depth:
         return False
-    if node.kind == "Add":  # two finite masks can add up to -inf
-        has_scores = any(map(_is_scores, node.inputs))
-        return has_scores and all(_is_finite(t, depth - 1) for t in node.inputs)
+    if node.kind == "Add":  # two finite masks can add up to -inf; in fp16, one and a score can
+        has_scores, limit = any(map(_is_scores, node.inputs)), limit - _LARGEST_SCORE
+        return has_scores and all(_is_finite(t, limit, depth - 1) for t in node.inputs)
     carries = node.kind in {*RESHAPES, "Where", "Expand", "Slice", "Cast"}
-    return _is_scores(tensor) or (carries and all(_is_finite(t, depth - 1) for t in node.inputs))
+    return _is_scores(tensor) or (
+        carries and all(_is_finite(t, limit, depth - 1) for t in node.inputs)
+    )
 
 
 def _is_scores(tensor: Tensor) -> bool:

@@ -92,12 +92,12 @@ def merge_parallel_convs(g: Site, node: Node, other: Tensor) -> Replacement:
 
 @rule(op(["Conv", "MatMul"], value("x"), constant("weights"), name="node"), wins_on=())
 def merge_siblings(g: Site, node: Node, x: Tensor, weights: Constant) -> Replacement:
-    """Conv(x, a), Conv(x, b) -> Split(Conv(x, a and b)), for MatMul too"""
+    """Conv(x, a), Conv(x, b) -> Slices of Conv(x, a and b), for MatMul too"""
     is_conv = node.op == "Conv"
 
     def signature(other: Node) -> tuple | None:
         layer = layer_of(other)
-        if not layer or layer.x is not x or other.attrs.get("group", 1) != 1:
+        if not layer or not (layer.x is x is other.inputs[0]) or other.attrs.get("group", 1) != 1:
             return None
         return other.op, freeze(other.attrs), layer.weights.shape[1:] if is_conv else ()
 
@@ -134,7 +134,7 @@ def fold_norm_into_weights(g: Site, norm: Node, x: Tensor, scale: Constant) -> R
     shift, layers = norm.known(2, np.zeros(())), [layer_of(user) for user in norm.output.consumers]
     if shift is None or norm.output.is_output or scale.shape != (x.shape or ())[-1:]:
         return None
-    if (scale.values == 1).all() and not shift.any():
+    if shift.ndim > 1 or ((scale.values == 1).all() and not shift.any()):
         return None
     takers = [layer for layer in layers if layer and layer.input_axis == -1]
     require(len(takers) == len(layers), "its result is also needed as it is")
@@ -143,8 +143,4 @@ def fold_norm_into_weights(g: Site, norm: Node, x: Tensor, scale: Constant) -> R
     return {t.node.output: t.preceded_by(plain, scale.values, shift).emit(g) for t in takers}
 
 
-RULES = [
-    merge_convs_in_a_row,
-    merge_narrow_convs,
-    merge_parallel_convs,
-]
+RULES = [merge_convs_in_a_row, merge_narrow_convs, merge_parallel_convs]

@@ -5,6 +5,7 @@ import numpy as np
 from convtool.graph.ir import Node, Tensor
 from convtool.graph.pattern import op, value
 from convtool.graph.sizes import is_static
+from convtool.passes.fuse.algebra import ENGINE_FLOATS, made_by
 from convtool.passes.rule import ON_RTX, Replacement, Site, rule
 from convtool.passes.speed.convs import CHANNELS_LAST, conv_2d
 from convtool.passes.speed.views import at_most, reshape
@@ -57,7 +58,7 @@ def average_in_windows(g: Site, node: Node, x: Tensor, *, setting: int) -> Repla
     if not _averages_image(node) or not is_static(x.shape[2:]) or at_most(*x.shape) < setting:
         return None
     window = [_window(size) for size in x.shape[2:]]
-    if window == [1, 1] or (x.producer and x.producer.op == "AveragePool"):
+    if window == [1, 1] or x.dtype not in ENGINE_FLOATS or made_by(x, "AveragePool"):
         return None
     y = g.AveragePool(x, kernel_shape=window, strides=window)
     return reshape(g, y if y.shape[2:] == (1, 1) else g.GlobalAveragePool(y), node.output.shape)

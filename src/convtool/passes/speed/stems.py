@@ -59,7 +59,7 @@ def pack_stem_columns(g: Site, node: Node, *, setting: int) -> Replacement:
     shifted = [_in_blocks(wide, 3, block, first + i * stride, count) for i in range(columns)]
     weights = np.concatenate(shifted).transpose(0, 4, 1, 2, 3)
 
-    x = g.Transpose(pad_channels(g, conv.x, FEW_CHANNELS), perm=CHANNELS_LAST)
+    x = g.Transpose(pad_channels(g, conv, FEW_CHANNELS), perm=CHANNELS_LAST)
     x = reshape(g, x, [batch, height, blocks, block * FEW_CHANNELS])
     y = emit_conv(
         g,
@@ -84,7 +84,7 @@ def stem_as_space_to_depth(g: Site, node: Node) -> Replacement:
     block, weights = conv.strides[0], conv.weights
     if min(conv.kernel) >= LARGE_KERNEL:
         weights = padded(weights, 1, aligned(weights.shape[1] * block**2) // block**2)
-    x, pads = pad_channels(g, conv.x, weights.shape[1]), [0] * 4
+    x, pads = pad_channels(g, conv, weights.shape[1]), [0] * 4
     for axis in (1, 0):
         blocks = exact_quotient(x.shape[2 + axis], block)
         require(blocks is not None, f"the size is not always a multiple of {block}")
