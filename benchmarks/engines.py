@@ -1,11 +1,11 @@
 """Times convtool's engines beside a plain build and the peer pipeline, on one GPU in one run.
 
-    python benchmarks/engines.py --ocr FOLDER [--rows resnet50:1 ...] [--json FILE]
+    python benchmarks/engines.py --files FOLDER [--rows resnet50:1 ...] [--json FILE]
 
 plain is the fp32 export built as it is; peer is benchmarks/peer.py and then the same build; untuned
 and tuned are `convtool build --precision fp16`, without and with --tune. FOLDER holds PP-OCRv4's
-det.onnx and rec.onnx; benchmarks/zoo.py exports the other models. All rows are built first; then
-each is timed with the GPU to itself.
+det.onnx and rec.onnx, and any weights for benchmarks/zoo.py, which exports the other models. All
+rows are built first; then each is timed with the GPU to itself.
 """
 
 import argparse
@@ -49,18 +49,18 @@ def script(name, *arguments):
         raise RuntimeError(f"{name} failed: {done.stderr[-600:]}")
 
 
-def make_model(row, folder, ocr):
+def make_model(row, folder, files):
     name, batch = row.split(":")
     path = folder / f"{name}-{batch}.onnx"
     if name in ("det", "rec"):
         x = (text_images.pages if name == "det" else text_images.lines)(int(batch))
-        model = onnx.load(ocr / f"{name}.onnx")
+        model = onnx.load(files / f"{name}.onnx")
         for dim, size in zip(model.graph.input[0].type.tensor_type.shape.dim, x.shape, strict=True):
             dim.dim_value = size
         onnx.save(model, path)
         np.savez(path.parent / f"{path.stem}.npz", x=x)
     else:
-        script("zoo.py", folder, row)
+        script("zoo.py", folder, row, "--weights", files)
     return path, path.parent / f"{path.stem}.npz"
 
 
@@ -82,7 +82,7 @@ def build(kind, model, inputs, verify):
 
 
 def build_row(row, folder, arguments):
-    model, inputs = make_model(row, folder, arguments.ocr)
+    model, inputs = make_model(row, folder, arguments.files)
     feed, engines, result = dict(np.load(inputs)), {}, {}
     with ThreadPoolExecutor(2) as pool:
         builds = {
@@ -195,7 +195,7 @@ def table(results):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ocr", type=Path, required=True)
+    parser.add_argument("--files", type=Path, required=True)
     parser.add_argument("--rows", nargs="+", default=ROWS)
     parser.add_argument("--kinds", nargs="+", default=KINDS, choices=KINDS)
     parser.add_argument("--jobs", type=int, default=6, help="rows that are built at once")

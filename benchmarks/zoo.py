@@ -67,13 +67,13 @@ def make_lifelike(model, *example) -> None:
     model.eval()
 
 
-def vision_model(name: str, batch: int, pretrained: bool):
+def vision_model(name: str, batch: int, pretrained: bool, weights: Path | None):
     import timm
     import torch
 
-    model = timm.create_model(TIMM[name], pretrained=pretrained).eval()
+    model = timm.create_model(TIMM[name], pretrained=pretrained, checkpoint_path=weights).eval()
     size = model.default_cfg["input_size"][-1]
-    if not pretrained:
+    if not pretrained and not weights:
         make_lifelike(model, torch.from_numpy(photographs(4, size)))
     return model, {"x": photographs(batch, size)}, ["logits"]
 
@@ -107,13 +107,16 @@ def text_model(name: str, batch: int, pretrained: bool):
     return Encoder().eval(), {"input_ids": ids * mask, "attention_mask": mask}, ["hidden"]
 
 
-def export(name: str, batch: int, folder: Path, pretrained: bool = False) -> None:
+def export(name: str, batch: int, folder: Path, pretrained: bool, weights: Path | None) -> None:
     """Writes NAME-BATCH.onnx, with static shapes, and NAME-BATCH.npz."""
     import torch
 
     torch.manual_seed(0)
-    make = text_model if name in TEXT else vision_model
-    model, inputs, output_names = make(name, batch, pretrained)
+    if name in TEXT:
+        model, inputs, output_names = text_model(name, batch, pretrained)
+    else:
+        file = next(weights.glob(f"{name}.safetensors"), None) if weights else None
+        model, inputs, output_names = vision_model(name, batch, pretrained, file)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
             model,
@@ -132,8 +135,11 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("rows", nargs="+", metavar="NAME:BATCH")
     parser.add_argument("--pretrained", action="store_true")
+    parser.add_argument("--weights", type=Path, help="a folder with NAME.safetensors, for timm")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for row in arguments.rows:
         model_name, batch_size = row.split(":")
-        export(model_name, int(batch_size), arguments.folder, arguments.pretrained)
+        export(
+            model_name, int(batch_size), arguments.folder, arguments.pretrained, arguments.weights
+        )

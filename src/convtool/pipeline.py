@@ -17,14 +17,17 @@ from convtool.engine.worker import Worker, WorkerDied
 from convtool.errors import MachineError
 from convtool.graph.model import Model
 from convtool.options import Options
+from convtool.passes.exact import Rewritten
+from convtool.passes.precision.mixed import Reduced
 from convtool.passes.rule import Target
 from convtool.passes.schedule import Schedule
 from convtool.progress import Progress
 from convtool.record import Check, Record
-from convtool.source import prepare
+from convtool.source import Source, prepare
 from convtool.transform import EIGHT_BITS, Optimized, finish, rewrite, set_precision
 
-MOST_REBUILDS = 3
+# For each rebuild of an engine that failed on the GPU, the share of its error that may remain.
+MOST_REMAINING = (0.8, 0.6, 0.3)
 
 
 def target_for(options: Options, worker: Worker) -> Target:
@@ -38,10 +41,12 @@ def optimize(model: Model, options: Options, worker: Worker, progress: Progress)
     return finish(*_reduced(model, options, worker, progress))
 
 
-def _reduced(model: Model, options: Options, worker: Worker, progress: Progress) -> tuple:
+def _reduced(
+    model: Model, options: Options, worker: Worker, progress: Progress, gpu_decides: bool = False
+) -> tuple[Source, Rewritten, Reduced, Record]:
     target = target_for(options, worker)
     with progress.stage("reading"):
-        source = prepare(model, options, target)
+        source = replace(prepare(model, options, target), gpu_decides=gpu_decides)
     record = _new_record(model, options, source.notes, progress)
     with progress.stage("checking"):
         is_unproven = options.precision == "auto" and not (
@@ -52,39 +57,46 @@ def _reduced(model: Model, options: Options, worker: Worker, progress: Progress)
         record.notes.append(
             "fp16 is faster: pass --inputs with real samples that prove it, or --precision fp16."
         )
-    schedule = tuning.choose(source, Schedule(target), worker, record, progress)
+    schedule, timed = tuning.choose(source, Schedule(target), worker, record, progress)
     exact = rewrite(source, schedule, progress)
     with progress.stage("setting precision"):
-        return source, exact, set_precision(source, exact), record
+        return source, exact, set_precision(source, exact, timed), record
 
 
 def build(
     model: Model, options: Options, worker: Worker, progress: Progress, plan: Path
 ) -> Optimized:
     """Writes the engine to `plan`, unless a check on the CPU has failed already."""
-    source, exact, reduced, record = _reduced(model, options, worker, progress)
-    share, tf32 = 1.0, options.tf32
-    for rebuilds_left in reversed(range(MOST_REBUILDS + 1)):
+    has_gpu = options.verify and cuda.find_gpu() is not None
+    source, exact, reduced, record = _reduced(model, options, worker, progress, has_gpu)
+
+    def attempt(reduced: Reduced, tf32: bool) -> tuple[Optimized, Check | None]:
         result = finish(source, exact, reduced, record)
         if not all(check.passed for check in result.record.checks):
-            break
-        on_gpu = _compile(
-            result, replace(options, tf32=tf32 and reduced.bears_tf32), worker, progress, plan
-        )
+            return result, None
+        settings = replace(options, tf32=tf32 and reduced.bears_tf32)
+        return result, _compile(result, settings, worker, progress, plan)
+
+    tf32 = options.tf32
+    result, on_gpu = attempt(reduced, tf32)
+    for most in MOST_REMAINING:
         is_fp32 = reduced.check is None
-        if on_gpu is None or on_gpu.passed or not rebuilds_left or (is_fp32 and not tf32):
+        if not on_gpu or on_gpu.passed or (is_fp32 and not tf32):
             break
-        # The GPU rounds in other places than the CPU does, so aim lower by as much as it missed.
         remedy = "without TF32" if is_fp32 else "with more layers in higher precision"
-        record.notes.append(
-            f"A first engine's error on the GPU was {on_gpu.error:.2g}, "
-            f"so it was built again {remedy}."
-        )
-        tf32 = tf32 and not is_fp32 and share == 1
-        if reduced.check:
-            share = 0.9 * reduced.check.error / min(on_gpu.error, 10 * on_gpu.tolerance)
-            with progress.stage("setting precision"):
-                reduced = set_precision(source, exact, max(share, 1e-3))
+        record.notes.append(f"The GPU's error was {on_gpu.error:.2g}, so it was rebuilt {remedy}.")
+        tf32 = tf32 and not is_fp32 and most != MOST_REMAINING[-1]
+        missed_by = min(on_gpu.error / on_gpu.tolerance, 10)
+        with progress.stage("setting precision"):
+            reduced = set_precision(source, exact, reduced, min(0.9 / missed_by, most))
+        result, on_gpu = attempt(reduced, tf32)
+    if has_gpu and result.record.engine and not on_gpu and reduced.precision == "fp16":
+        # This GPU cannot run the engine, so the CPU's estimate decides after all.
+        source.gpu_decides, record.notes = False, [*record.notes, result.record.notes[-1]]
+        with progress.stage("setting precision"):
+            cautious = set_precision(source, exact, reduced)
+        if (cautious.kept, cautious.bears_tf32) != (reduced.kept, reduced.bears_tf32):
+            result = attempt(cautious, tf32)[0]
     if result.record.engine and options.precision in EIGHT_BITS and options.verify:
         result.record.notes += tuning.compare_with_half(result, worker, plan, progress)
     return result
@@ -105,7 +117,7 @@ def _compile(
         record.engine = compile_engine(
             worker, result.exported, source.profile, samples, options, plan, on_progress
         )
-    if not options.verify or not cuda.find_gpu():
+    if not source.gpu_decides:
         return None
     try:
         with progress.stage("checking on the GPU"):

@@ -24,6 +24,7 @@ class Source:
     profile: Profile
     notes: list[str] = field(default_factory=list)
     thorough: bool = False  # whether to check at every corner of the profile
+    gpu_decides: bool = False  # whether the engine will be checked on a GPU
 
     @cached_property
     def reference(self) -> Reference:

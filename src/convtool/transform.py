@@ -15,7 +15,7 @@ from convtool.options import EXACT_TOLERANCE
 from convtool.passes import lower
 from convtool.passes.exact import Rewritten, checked, rewrite_exactly
 from convtool.passes.plugins import use_plugins
-from convtool.passes.precision.mixed import Reduced
+from convtool.passes.precision.mixed import Aim, Reduced
 from convtool.passes.profile_check import check_profile
 from convtool.passes.quantize import to_eight_bits, with_own_scales
 from convtool.passes.reduce import to_half
@@ -58,21 +58,26 @@ def rewrite(source: Source, schedule: Schedule, progress: Progress) -> Rewritten
         return checked(source.graph, exact, source.reference, tolerance)
 
 
-def set_precision(source: Source, exact: Rewritten, share: float = 1) -> Reduced:
-    """Keeps the error on the CPU within `share` of the tolerance."""
+def set_precision(
+    source: Source, exact: Rewritten, earlier: Reduced | None = None, remaining: float = 1
+) -> Reduced:
+    """Starts from `earlier`'s fp32 layers, and cuts its error to the share `remaining`."""
     options, precision = exact.schedule.target.options, exact.schedule.target.precision
     tolerance = source.tolerance_for(options, precision)
-    aim = tolerance * share if options.verify else None
     if precision == "fp32" or (exact.check and not exact.check.passed):
         reduced = Reduced(exact.graph, "fp32")
     elif precision in EIGHT_BITS:
+        refused = earlier.check if earlier and remaining < 1 else None
+        share = refused.error * remaining / refused.tolerance if refused else 1
+        allowed = tolerance * max(share, 1e-3) if options.verify else None
         reduced = to_eight_bits(
-            exact, precision, source.reference, source.samples, source.profile, aim
+            exact, precision, source.reference, source.samples, source.profile, allowed
         )
+        if reduced.check and refused:
+            reduced.check.tolerance = source.tolerance_for(options, reduced.precision)
     else:
-        reduced = to_half(exact, precision, source.reference, source.profile, aim)
-    if reduced.check and share != 1:
-        reduced.check.tolerance = tolerance
+        aim = Aim(tolerance, source.gpu_decides, remaining) if options.verify else None
+        reduced = to_half(exact, precision, source.reference, source.profile, aim, earlier)
     return with_own_scales(reduced, source.profile)
 
 

@@ -6,7 +6,7 @@ from convtool.accuracy.reference import Reference
 from convtool.graph.ir import Graph
 from convtool.options import Profile
 from convtool.passes.exact import Rewritten
-from convtool.passes.precision.mixed import MixedPrecision, Reduced
+from convtool.passes.precision.mixed import Aim, MixedPrecision, Reduced
 from convtool.passes.schedule import ALL_RULES, APPROXIMATE, FINISH, Schedule
 
 APPROXIMATION_SHARE = 1 / 3  # of the tolerance, for each one
@@ -27,34 +27,36 @@ def to_half(
     precision: str,
     reference: Reference,
     profile: Profile,
-    tolerance: float | None,
+    aim: Aim | None,
+    earlier: Reduced | None = None,
 ) -> Reduced:
-    """With `tolerance` None, nothing is checked."""
+    """With `aim` None, nothing is checked. What `earlier` keeps in fp32 stays there."""
+
+    def mixed_for(graph: Graph) -> MixedPrecision:
+        mixed = MixedPrecision(graph, precision, reference.inputs)
+        if earlier and earlier.precision == precision:
+            mixed.keep_like(earlier)
+        return mixed
+
     graph, used = approximate(exact, exact.schedule)
-    mixed = MixedPrecision(graph, precision, reference.inputs)
-    result = mixed.result(reference, tolerance)
-    if tolerance is not None and result.check and not result.check.passed:
+    mixed = mixed_for(graph)
+    result = mixed.result(reference, aim)
+    if aim and result.check and (aim.remaining < 1 or not result.check.passed):
 
         def is_coarse(name: str) -> bool:
             alone = approximate(exact, exact.schedule.without(*used.keys() - {name}))[0]
-            return not reference.check(alone, name, tolerance * APPROXIMATION_SHARE).passed
+            return not reference.check(alone, name, aim.tolerance * APPROXIMATION_SHARE).passed
 
         if coarse := list(filter(is_coarse, used)):
             graph, used = approximate(exact, exact.schedule.without(*coarse))
-            mixed = MixedPrecision(graph, precision, reference.inputs)
-        result = mixed.fit(reference, profile, tolerance)
+            mixed = mixed_for(graph)
+        result = mixed.fit(reference, profile, aim)
     result.approximations = used
     return result
 
 
-def to_half_like(graph: Graph, model: Reduced) -> Graph:
-    """Keeps in fp32 what `model`, another spelling of this graph, keeps. Runs nothing."""
-    reasons = {
-        name: why
-        for node in model.graph.nodes
-        if (why := node.notes.get("fp32"))
-        for name in node.origin[-1:]
-    }
-    mixed = MixedPrecision(graph, model.precision, samples=[])
-    mixed.kept.update({n: reasons[n.origin[-1]] for n in graph.nodes if n.origin[-1] in reasons})
-    return mixed.graph_as_it_stands()
+def to_half_like(graph: Graph, other: Reduced) -> Reduced:
+    """Keeps in fp32 what `other`, another spelling of this graph, keeps. Runs nothing."""
+    mixed = MixedPrecision(graph, other.precision, samples=[])
+    mixed.keep_like(other)
+    return Reduced(mixed.graph_as_it_stands(), other.precision, bears_tf32=other.bears_tf32)

@@ -6,6 +6,7 @@ from pathlib import Path
 from convtool.engine import cuda
 from convtool.engine.worker import Worker, WorkerDied
 from convtool.errors import MachineError
+from convtool.passes.precision.mixed import Reduced
 from convtool.passes.schedule import ALL_RULES, Schedule
 from convtool.progress import Progress
 from convtool.record import Record
@@ -18,13 +19,16 @@ from convtool.tuning.trials import Trials
 
 def choose(
     source: Source, default: Schedule, worker: Worker, record: Record, progress: Progress
-) -> Schedule:
-    """The schedule that --tune finds or --tuning replays; without either, the default."""
-    options = default.target.options
+) -> tuple[Schedule, Reduced | None]:
+    """The schedule that --tune finds or --tuning replays; without either, the default.
+
+    With --tune, also the choice of precisions that the candidates were timed with.
+    """
+    options, timed = default.target.options, None
     if options.tune:
         cuda.require_gpu("--tune times engines on one; --tuning FILE replays its choices without")
         with progress.stage("tuning") as on_progress, Trials(source, worker) as trials:
-            tuning = search(default, trials, on_progress)
+            tuning, timed = search(default, trials, on_progress), trials.first_half
         if options.tuning:
             write_tuning(options.tuning, tuning)
         record.notes.append(
@@ -40,7 +44,7 @@ def choose(
         if gone := sorted(tuning.choices.keys() - ALL_RULES.keys()):
             record.notes.append(f"This convtool has no rewrite named {', '.join(gone)}.")
     else:
-        return default
+        return default, None
     record.tuning = asdict(tuning)
     target = default.target
     if (
@@ -49,7 +53,7 @@ def choose(
         and tuning.precision in EIGHT_BITS
     ):
         target = replace(target, precision=tuning.precision)
-    return Schedule(target, tuning.choices)
+    return Schedule(target, tuning.choices), timed
 
 
 def compare_with_half(

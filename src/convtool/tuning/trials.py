@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,6 +38,7 @@ class Trial:
     error: float | None = None
     tolerance: float = math.inf
     failure: str | None = None
+    tf32: bool = True
 
 
 class Trials:
@@ -56,7 +57,7 @@ class Trials:
         self._pool = ThreadPoolExecutor(count)
         self._room = threading.Semaphore(count + 1)  # bounds the copies of the weights
         self._seen: set[Any] = set()
-        self._first_half: Reduced | None = None
+        self.first_half: Reduced | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -112,24 +113,25 @@ class Trials:
         if fingerprint in self._seen:
             return None
         self._seen.add(fingerprint)
-        if self._first_half and self._first_half.precision == precision:
-            return export(to_half_like(graph, self._first_half))
-        reduced = set_precision(source, exact)
+        if self.first_half and self.first_half.precision == precision:
+            reduced = to_half_like(graph, self.first_half)
+        else:
+            reduced = set_precision(source, exact)
+        trial.tf32 = schedule.target.options.tf32 and reduced.bears_tf32
         if is_first and precision in ("fp16", "bf16"):
-            self._first_half = reduced
+            self.first_half = reduced
         return export(reduced.graph)
 
     def _measure(self, trial: Trial, exported: Exported | None) -> Trial:
         worker, source, target = self._idle.get(), self.source, trial.schedule.target
+        options = replace(target.options, tf32=trial.tf32)
         try:
             with tempfile.TemporaryDirectory(prefix="convtool-") as folder:
                 plan = Path(folder, "candidate.engine")
                 if exported:
-                    compile_engine(
-                        worker, exported, source.profile, [self.inputs], target.options, plan
-                    )
-                    if target.options.verify:
-                        trial.tolerance = source.tolerance_for(target.options, target.precision)
+                    compile_engine(worker, exported, source.profile, [self.inputs], options, plan)
+                    if options.verify:
+                        trial.tolerance = source.tolerance_for(options, target.precision)
                         trial.error = check_engine(
                             worker, plan, source.reference, trial.tolerance
                         ).error

@@ -1,8 +1,9 @@
 """Half precision for all nodes but those that cannot bear it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from convtool.accuracy.emulate import emulated
 from convtool.accuracy.reference import Reference
@@ -13,6 +14,7 @@ from convtool.graph.ir import BFLOAT16, FLOAT16, Graph, Node
 from convtool.graph.profile import corner
 from convtool.options import Profile
 from convtool.passes.precision.casts import Narrower, candidates
+from convtool.passes.precision.gpu_rounding import as_on_gpu
 from convtool.passes.precision.hazards import find_hazards, has_weights
 from convtool.passes.precision.ranges import Ranges, measure_ranges
 from convtool.passes.precision.search import units_to_raise
@@ -40,6 +42,17 @@ def node_costs(graph: Graph, profile: Profile) -> dict[Node, float]:
     return {n: flops(t) + FLOPS_PER_ELEMENT * (elements(t.output) + 1) for n, t in twins.items()}
 
 
+@dataclass(frozen=True)
+class Aim:
+    """How near to the reference a graph must come."""
+
+    tolerance: float
+    # Whether the engine will be checked on a GPU. If not, the check allows for the GPU's sums; that
+    # is an estimate, which keeps more layers in fp32 than a measurement would.
+    measured_later: bool = False
+    remaining: float = 1  # the share of the present error that may remain, after a GPU refused it
+
+
 class MixedPrecision:
     def __init__(self, graph: Graph, precision: str, samples: Sequence[Sample]) -> None:
         self.graph, self.precision = graph, precision
@@ -47,7 +60,14 @@ class MixedPrecision:
         ranges = measure_ranges(graph, samples) if half == FLOAT16 and samples else Ranges()
         self.kept = find_hazards(graph, half, ranges)
         self.narrow = Narrower(graph, half, self.kept)
-        self._blamed: list[Node] = []
+        self._too_coarse = f"in {precision} it adds too much error"
+
+    def keep_like(self, other: Reduced) -> None:
+        """Keeps in fp32 what `other`, another spelling of this graph, keeps."""
+        reasons = {n.origin[-1]: n.notes["fp32"] for n in other.graph.nodes if "fp32" in n.notes}
+        for node in candidates(self.graph):
+            if reason := reasons.get(node.origin[-1]):
+                self.kept.setdefault(node, reason)
 
     def _free_nodes(self) -> list[Node]:
         return [node for node in candidates(self.graph) if node not in self.kept]
@@ -60,25 +80,43 @@ class MixedPrecision:
                 twins[node].notes["fp32"] = self.kept[node]
         return graph
 
-    def result(self, reference: Reference, tolerance: float | None) -> Reduced:
-        """Checked, unless `tolerance` is None."""
+    def result(self, reference: Reference, aim: Aim | None) -> Reduced:
+        """Checked, unless `aim` is None."""
         graph = self.graph_as_it_stands()
         kept = {node.name: node.notes["fp32"] for node in graph.nodes if "fp32" in node.notes}
-        check = None if tolerance is None else reference.check(graph, self.precision, tolerance)
-        result = Reduced(graph, self.precision, kept, check)
-        if self.precision == "fp16" and any(map(has_weights, self._blamed)):
-            result.bears_tf32 = False
-            result.notes.append("TF32 is off, since it would round the fp32 layers as fp16 does.")
+        result = Reduced(graph, self.precision, kept)
+        if aim is None:
+            return result
+
+        def check(tf32: bool) -> Check:
+            rounded = as_on_gpu(graph, not aim.measured_later, tf32)
+            return reference.check(rounded, self.precision, aim.tolerance)
+
+        # TF32 has fp16's digits, so it can undo what a layer gains from staying in fp32.
+        at_risk = any(has_weights(n) and why == self._too_coarse for n, why in self.kept.items())
+        result.check = check(tf32=at_risk)
+        if at_risk and not result.check.passed:
+            result.check, result.bears_tf32 = check(tf32=False), False
+            result.notes.append("TF32 is off, since the fp32 layers need all their digits.")
         return result
 
-    def fit(self, reference: Reference, profile: Profile, tolerance: float) -> Reduced:
-        """Moves nodes back to fp32 until the error is within tolerance, or none is left."""
-        costs = node_costs(self.graph, profile)
+    def fit(self, reference: Reference, profile: Profile, aim: Aim) -> Reduced:
+        """Moves nodes back to fp32 until the error is as aimed at, or none is left."""
+        search = partial(self._search, reference, node_costs(self.graph, profile))
+        if aim.remaining < 1:
+            present = reference.check(as_on_gpu(self.graph_as_it_stands()), self.precision, 0)
+            search(min(present.error, 1) * aim.remaining, half_sums=True)
+        search(aim.tolerance, half_sums=not aim.measured_later)
+        return self.result(reference, aim)
+
+    def _search(
+        self, reference: Reference, costs: Mapping[Node, float], allowed: float, half_sums: bool
+    ) -> None:
         cases = reference.cases
         hard: list[int] = []  # searching on the worst cases alone is many times quicker
 
         def errors(narrow: Sequence[Node], indices: Sequence[int]) -> list[float]:
-            run = emulated(self.narrow(narrow))
+            run = emulated(as_on_gpu(self.narrow(narrow), half_sums))
             try:
                 return [max(reference.errors(cases[i], run(cases[i].inputs))) for i in indices]
             except CannotRunError:  # an index that rounding pushed out of range
@@ -86,14 +124,12 @@ class MixedPrecision:
 
         while free := self._free_nodes():
             found = errors(free, range(len(cases)))
-            if max(found) <= tolerance:
+            if max(found, default=0) <= allowed:
                 break
             hard.append(found.index(max(found)))
             blamed = units_to_raise(
                 {node: costs[node] for node in free},
                 lambda narrow: max(errors(narrow, hard)),
-                tolerance * MARGIN,
+                allowed * MARGIN,
             )
-            self._blamed += blamed
-            self.kept.update(dict.fromkeys(blamed, f"in {self.precision} it adds too much error"))
-        return self.result(reference, tolerance)
+            self.kept.update(dict.fromkeys(blamed, self._too_coarse))

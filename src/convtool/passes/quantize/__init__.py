@@ -15,7 +15,7 @@ from convtool.graph.profile import corner
 from convtool.options import Options, Profile
 from convtool.passes.driver import rewrite
 from convtool.passes.exact import Rewritten
-from convtool.passes.precision.mixed import Reduced
+from convtool.passes.precision.mixed import Aim, Reduced
 from convtool.passes.quantize import scales_file
 from convtool.passes.quantize.calibration import CalibrationSamples, calibrate
 from convtool.passes.quantize.coverage import (
@@ -53,8 +53,8 @@ def to_eight_bits(
 
     def in_half(note: str = "") -> Reduced:
         limit = options.tolerance_for(own_precision(exact.graph) or "fp16")
-        allowed = tolerance and tolerance / options.tolerance_for(precision) * limit
-        result = with_own_scales(to_half(exact, "fp16", reference, profile, allowed), profile)
+        aim = Aim(tolerance / options.tolerance_for(precision) * limit) if tolerance else None
+        result = with_own_scales(to_half(exact, "fp16", reference, profile, aim), profile)
         result.notes += [note] if note else []
         return result
 
@@ -69,7 +69,9 @@ def to_eight_bits(
             "or --calibration with the file of an earlier build"
         )
 
-    half = to_half(exact, "fp16", reference, profile, tolerance and tolerance * HALF_SHARE)
+    # Most sums will be in 8 bits, so those of fp16 need no allowance.
+    aim = Aim(tolerance * HALF_SHARE, measured_later=True) if tolerance else None
+    half = to_half(exact, "fp16", reference, profile, aim)
     plan = _Plan.of(half.graph, precision, profile)
     if path and stored:
         calibration = scales_file.restore(path, stored, plan.layers)

@@ -8,6 +8,7 @@ from convtool.passes.speed import (
     long_sums,
     masks,
     merging,
+    pooling,
     rows,
     squeeze_excite,
     stems,
@@ -38,5 +39,6 @@ RESPELL = [
     merging.merge_siblings,
     *long_sums.RULES,
     *depthwise.RULES,
+    *pooling.RULES,
 ]
 APPROXIMATIONS = approximations.RULES

@@ -1,0 +1,33 @@
+import math
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from convtool.passes.precision.search import units_to_raise
+
+
+def measure(errors):
+    return lambda low: math.hypot(*(errors[unit] for unit in low))
+
+
+def test_one_culprit_among_many_is_found_alone():
+    errors = [1e-4] * 300
+    errors[211] = 0.5
+    assert units_to_raise(dict.fromkeys(range(300), 1.0), measure(errors), 1e-2) == [211]
+
+
+def test_of_two_equal_culprits_the_cheaper_is_raised():
+    errors = [0.0, 0.009, 0.0, 0.009]
+    assert units_to_raise({0: 1, 1: 1000, 2: 1, 3: 1}, measure(errors), 1e-2) == [3]
+
+
+def test_an_overflow_is_placed_too():
+    errors = [1e-4, math.inf, 1e-4, 1e-4, 1e-4]
+    assert units_to_raise(dict.fromkeys(range(5), 1.0), measure(errors), 1e-2) == [1]
+
+
+@given(st.lists(st.tuples(st.floats(0, 0.02), st.floats(1, 100)), min_size=1, max_size=80))
+def test_what_is_left_always_fits(units):
+    errors, costs = zip(*units, strict=True)
+    raised = units_to_raise(dict(enumerate(costs)), measure(errors), 1e-2)
+    assert measure(errors)(set(range(len(units))) - set(raised)) <= 1e-2
