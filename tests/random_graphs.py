@@ -194,16 +194,16 @@ def needless(r, g, x):
     )()
 
 
-def random_graph(seed, length=12):
-    """One input, whose batch and width may be free, and up to three outputs."""
+def random_graph(seed, length=12, steps=STEPS, shapes=((1, 2, "n"), (4,), (6,), (4, 6, "w"))):
+    """Up to three outputs, and one input, each of whose sizes is one of those in `shapes`."""
     maker = Maker(seed)
 
     def model(g, x):
         tensors = maker.tensors = [x]
         while len(tensors) <= length:
             source = tensors[-1] if maker.random() < 0.85 else maker.choice(tensors)
-            if (result := maker.choice(STEPS)(maker, g, source)) is not None:
+            if (result := maker.choice(steps)(maker, g, source)) is not None:
                 tensors.append(result)
         return list(dict.fromkeys([tensors[-1], *maker.sample(tensors[1:], maker.randint(0, 2))]))
 
-    return make_graph(model, (maker.choice([1, 2, "n"]), 4, 6, maker.choice([4, 6, "w"])))
+    return make_graph(model, tuple(maker.choice(s) if len(s) > 1 else s[0] for s in shapes))
