@@ -2,7 +2,7 @@
 
     python benchmarks/real_exports.py FOLDER [NAME ...]
 
-Needs torch, transformers, timm and scikit-image. Writes NAME.onnx and NAME.npz, for
+Needs torch, torchvision, transformers, timm and scikit-image. Writes NAME.onnx and NAME.npz, for
 `convtool build NAME.onnx --inputs NAME.npz`.
 """
 
@@ -104,7 +104,32 @@ def minilm_quantized(path):
     quantize_dynamic(minilm_for(path), path)
 
 
+def detector(path, name, **options):
+    """One of torchvision's, with random weights. It needs --pad-nms."""
+    from skimage.data import astronaut
+    from torchvision.models import get_model
+
+    torch.manual_seed(0)
+    model = get_model(name, weights=None, weights_backbone=None, num_classes=4, **options).eval()
+    image = torch.tensor(astronaut()[:320, :320].transpose(2, 0, 1)[None] / 255).float()
+    torch.onnx.export(model, (image,), path, input_names=["image"], opset_version=17, dynamo=False)
+    np.savez(path.with_suffix(".npz"), image=image.numpy())
+
+
+def ssdlite(path):
+    detector(path, "ssdlite320_mobilenet_v3_large")
+
+
+def retinanet(path):
+    detector(path, "retinanet_resnet50_fpn", min_size=320, max_size=320, score_thresh=0.0)
+
+
+def faster_rcnn(path):
+    detector(path, "fasterrcnn_mobilenet_v3_large_320_fpn")
+
+
 MODELS = [detr, whisper_encoder, t5_encoder, gpt2, minilm_optimized, minilm_quantized]
+MODELS += [ssdlite, retinanet, faster_rcnn]
 
 if __name__ == "__main__":
     folder, *names = sys.argv[1:]

@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 import convtool
 from convtool.accuracy.emulate import emulated
 from convtool.errors import UnbuildableError
+from convtool.graph.emit import Emitter
 from convtool.graph.export import export
+from convtool.graph.ir import Graph
 from convtool.options import Options
 from convtool.passes import lower
 from tests.helpers import make_graph
@@ -114,15 +116,75 @@ def test_a_score_filter_before_it_is_padded_too():
     np.testing.assert_array_equal(actual["y"][: len(expected)], expected)
 
 
+def above(g, values, least):
+    return g.Squeeze(g.NonZero(g.Greater(values, least)), [0])
+
+
+def guarded_suppression(g, boxes, merits, if_none=()):
+    """As torchvision's batched_nms is exported."""
+    empty, general = Emitter("empty"), Emitter("general")
+    nothing = empty.Identity(np.array(if_none, np.int64))
+    shifted = general.Add(boxes, general.ReduceMax(boxes, keepdims=0))
+    operands = general.Unsqueeze(shifted, [0]), general.Unsqueeze(merits, [0, 1]), [2**62], [0.5]
+    kept = general.Gather(general.NonMaxSuppression(*operands), 2, axis=1)
+    return g.If(
+        g.Equal(g.ReduceProd(g.Shape(boxes), keepdims=0), 0),
+        then_branch=Graph(empty.nodes, [], [nothing]),
+        else_branch=Graph(general.nodes, [], [kept]),
+    )
+
+
+def two_stages(g, boxes, scores):
+    """Filters each class twice, joins the lists, refines some proposals, and suppresses again."""
+    boxes, scores, lists = g.Gather(boxes, 0), g.Gather(scores, 0), []
+    for label in range(3):
+        rows = g.Concat(boxes, g.Unsqueeze(g.Gather(scores, label), [1]), axis=1)
+        rows = g.Gather(rows, above(g, g.Gather(rows, 4, axis=1), 0.5))
+        lists.append(g.Gather(rows, above(g, g.Gather(rows, 0, axis=1), 1.0 * label)))
+
+    def suppressed(rows):
+        kept = guarded_suppression(g, g.Slice(rows, [0], [4], [1]), g.Gather(rows, 4, axis=1))
+        return g.Gather(rows, kept)
+
+    proposals = suppressed(g.Concat(*lists, axis=0))
+    large = above(g, g.Gather(proposals, 2, axis=1), 3.0)
+    places = g.Tile(g.Unsqueeze(large, [1]), [1, 5])
+    refined = g.ScatterElements(proposals, places, g.Mul(g.Gather(proposals, large), 0.9))
+    pairs = g.Concat(refined, g.Mul(refined, 0.7), axis=1)
+    return suppressed(g.Reshape(pairs, [-1, 5]))
+
+
+@pytest.mark.parametrize("scale", [1, 0.55, 0.1])
+def test_filters_lists_and_a_second_stage_are_padded(scale):
+    feed = scene()
+    feed["scores"] *= scale
+    (expected,), actual = padded_results(two_stages, 70, feed)
+    assert bool(len(expected)) == (scale > 0.5)
+    assert actual["y_count"] == len(expected)
+    np.testing.assert_array_equal(actual["y"][: len(expected)], expected)
+    assert (actual["y"][len(expected) :] == -1).all()
+
+
+def test_a_guard_that_returns_something_for_no_boxes_is_refused():
+    def model(g, boxes, scores):
+        merits = g.Gather(g.Gather(scores, 0), 0)
+        kept = above(g, merits, 0.5)
+        return guarded_suppression(
+            g, g.Gather(g.Gather(boxes, 0), kept), g.Gather(merits, kept), if_none=[7]
+        )
+
+    with pytest.raises(UnbuildableError, match="subgraph"):
+        lower.adapt(make_graph(model, *SHAPES), Options(pad_nms=10))
+
+
 @pytest.mark.parametrize(
     "mixing",
     [
         lambda g, rows: g.ReduceMean(rows, [0]),
         lambda g, rows: g.Softmax(rows, axis=0),
         lambda g, rows: g.Gather(rows, -1),
-        lambda g, rows: g.Reshape(rows, [-1]),
         lambda g, rows: g.Reshape(rows, [3, -1]),
-        lambda g, rows: g.Concat(rows, rows, axis=0),
+        lambda g, rows: g.ScatterElements(rows, np.zeros((1, 3), np.int64), np.ones((1, 3), F)),
         lambda g, rows: g.Slice(rows, [0], [-1], [0]),
     ],
 )
@@ -136,8 +198,8 @@ def test_a_node_that_would_take_padding_for_boxes_is_refused(mixing):
     assert [obstacle.node for obstacle in error.value.obstacles] == [culprit]
 
 
-def build(folder, **options):
-    export(make_graph(detections, *SHAPES)).save(folder / "m.onnx")
+def build(folder, model=detections, **options):
+    export(make_graph(model, *SHAPES)).save(folder / "m.onnx")
     inputs = [scene(1), scene(2)]
     return convtool.build(
         folder / "m.onnx", folder / "m.engine", inputs=inputs, precision="fp32", **options
@@ -145,8 +207,10 @@ def build(folder, **options):
 
 
 def test_without_the_flag_the_error_names_it(tmp_path):
-    with pytest.raises(UnbuildableError, match="--pad-nms"):
+    with pytest.raises(UnbuildableError) as error:
         build(tmp_path)
+    assert {found.op for found in error.value.obstacles} == {"NonMaxSuppression", "NonZero"}
+    assert all("--pad-nms" in found.way_out for found in error.value.obstacles)
 
 
 def test_the_runtime_builds_it(tmp_path):
@@ -155,8 +219,13 @@ def test_the_runtime_builds_it(tmp_path):
     assert any("nms_overflow" in note for note in record.notes)
 
 
+def test_the_runtime_builds_two_stages(tmp_path):
+    assert build(tmp_path, two_stages, pad_nms=70).outputs[0].shape == "70x5"
+
+
 @pytest.mark.gpu
-def test_the_engine_selects_the_same_boxes(tmp_path):
-    check = build(tmp_path, pad_nms=120, cache=False).checks[-1]
+@pytest.mark.parametrize("model", [detections, two_stages])
+def test_the_engine_selects_the_same_boxes(model, tmp_path):
+    check = build(tmp_path, model, pad_nms=120, cache=False).checks[-1]
     assert check.subject == "engine"
     assert check.error < 1e-5

@@ -8,6 +8,7 @@ from convtool.graph.infer import SMALL
 from convtool.graph.ir import FLOAT_TYPES, Graph, Node, Tensor
 from convtool.graph.schemas import RESHAPES
 from convtool.graph.sizes import is_static
+from convtool.passes.lower.candidates import NMS
 from convtool.passes.lower.faults import MOST_AXES
 from convtool.passes.lower.padding import SIZE_OPERANDS
 from convtool.passes.lower.support import refusal
@@ -36,6 +37,7 @@ def find_obstacles(
             advice = f"pass --pin {tensor.name}=VALUE, or export the model with sizes as integers"
             yield Obstacle(tensor.name, "input", reason, advice), deciding[tensor]
     refused = {node: complaint for node in graph.walk() if (complaint := refusal(node, target))}
+    has_nms = any(node.kind == NMS for node in refused)
     obscured: set[Tensor] = set()  # what inference has lost track of behind an obstacle
     for node in graph.walk() if refused else ():
         is_behind = not obscured.isdisjoint(node.inputs)
@@ -47,7 +49,9 @@ def find_obstacles(
         only_serves = any(other in refused and other.op != "Cast" for other in neighbours if other)
         if node in refused and not (is_behind and declines) and not only_serves:
             why = f", and it cannot be rewritten: {'; '.join(declines)}" if declines else ""
-            yield Obstacle(node.name, node.op, refused[node] + why, way_out(node.op)), node
+            # A detector's score filters are padded along with its suppression.
+            advice = way_out(NMS if has_nms and node.kind in ("NonZero", "Compress") else node.op)
+            yield Obstacle(node.name, node.op, refused[node] + why, advice), node
     for tensor in graph.outputs:
         if tensor.dtype is not None and tensor.dtype.kind == "O":
             yield (

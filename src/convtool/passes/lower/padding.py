@@ -16,11 +16,15 @@ from convtool.graph.infer import forget, infer, infer_node
 from convtool.graph.ir import Graph, Node, Tensor, Variable
 from convtool.graph.order import tidy
 from convtool.graph.schemas import BROADCASTING, POINTWISE, REDUCTIONS, RESHAPES
-from convtool.graph.sizes import Dim, Size, unknown, volume
+from convtool.graph.sizes import Dim, Size, exact_quotient, unknown, volume
+from convtool.passes.driver import rewrite
+from convtool.passes.lower.candidates import NMS, drop_empty_guard, filters
 from convtool.passes.lower.nms import compacted, is_padded_already, padded_selection
 from convtool.passes.lower.notation import (
     as_scalar,
     limits,
+    padded,
+    part,
     positions,
     rank,
     reduced,
@@ -36,7 +40,6 @@ from convtool.passes.upgrade import upgrade
 
 MOST_ROWS = 100_000
 OVERFLOW = "nms_overflow"
-_NMS = "NonMaxSuppression"
 _ELEMENTWISE = POINTWISE | BROADCASTING | {"Cast", "IsNaN", "IsInf"}
 # They keep rows apart whenever the row axis is still there afterwards.
 _ROW_BY_ROW = REDUCTIONS | frozenset(
@@ -64,9 +67,10 @@ def pad_nms(graph: Graph, rows: int) -> list[str]:
     """Changes the graph in place, and returns notes."""
     if not 0 < rows <= MOST_ROWS:
         raise InputError(f"--pad-nms must be from 1 to {MOST_ROWS}, not {rows}")
-    if not any(node.kind == _NMS and not is_padded_already(node) for node in graph.walk()):
+    if not any(node.kind == NMS and not is_padded_already(node) for node in graph.walk()):
         return ["--pad-nms changed nothing: the model has no NonMaxSuppression to pad."]
     upgrade(graph)
+    rewrite(graph, [drop_empty_guard])
     padder = _Padder(graph, rows)
     for node in list(graph.nodes):
         padder.visit(node)
@@ -92,17 +96,20 @@ class _Padder:
         self.overflows: list[Tensor] = []
         self.obstacles: list[Obstacle] = []
         self.lost: set[Tensor] = set()  # what follows from an obstacle
-        shapes = [node.inputs[1].shape or () for node in graph.nodes if node.kind == _NMS]
-        self.candidates = {dim for shape in shapes for dim in shape if isinstance(dim, Size)}
+        self.filters = filters(graph)
 
     def row_axes(self, x: Tensor) -> list[int]:
         return [axis for axis, dim in enumerate(x.shape or ()) if dim in self.counts]
 
+    def is_real(self, x: Tensor, axis: int) -> Tensor:
+        length = size(self.g, x, axis)
+        return self.g.Less(positions(self.g, length), self.counts.get(x.shape[axis], length))
+
     def masked(self, x: Tensor, fill: Any, axes: list[int] | None = None) -> Tensor:
         g, result = self.g, x
         for axis in self.row_axes(x) if axes is None else axes:
-            counts = g.Less(positions(g, size(g, x, axis)), self.counts[x.shape[axis]])
-            result = where(g, with_trailing_axes(g, counts, rank(x) - axis - 1), result, fill)
+            is_real = with_trailing_axes(g, self.is_real(x, axis), rank(x) - axis - 1)
+            result = where(g, is_real, result, fill)
             result.shape = x.shape
         return result
 
@@ -132,13 +139,13 @@ class _Padder:
         has_rows = any(map(self.row_axes, node.reads))
         has_sizes = any(tensor in self.unpadded for tensor in node.reads)
         if node.bodies:
-            has_nms = any(n.kind == _NMS for body in node.bodies for n in body.walk())
+            has_nms = any(n.kind == NMS for body in node.bodies for n in body.walk())
             require(not (has_rows or has_sizes or has_nms), "the selection reaches its subgraph")
-        elif node.kind == _NMS:
+        elif node.kind == NMS:
             if not is_padded_already(node):
                 self.suppress(node)
         elif node.kind in ("NonZero", "Compress"):
-            if has_rows or self.candidates.intersection(node.output.shape or ()):
+            if has_rows or node in self.filters:
                 self.select(node)
         elif has_rows and node.kind in ("Shape", "Size"):
             self.measure(node)
@@ -163,13 +170,7 @@ class _Padder:
     def select(self, node: Node) -> None:
         g, x = self.g, node.inputs[0]
         mask = g.cast(self.masked(node.inputs[-1], 0), bool)
-        flat = g.Reshape(mask, [-1])
-        room = size(g, flat, 0)
-        numbers = compacted(g, g.Unsqueeze(positions(g, room), [1]), flat, room, g.tensor(0))
-        numbers, count = (
-            g.Reshape(numbers, [-1]),
-            reduced(g, "ReduceSum", g.cast(flat, np.int64), 0),
-        )
+        numbers, count = self.places_of(g.Reshape(mask, [-1]))
         if node.kind == "NonZero":
             self.replace(node.output, coordinates(g, numbers, mask), 1, count)
         else:
@@ -178,6 +179,43 @@ class _Padder:
                 node.attrs.get("axis", 0),
             )
             self.replace(node.output, g.Gather(source, numbers, axis=axis), axis, count)
+
+    def places_of(self, flags: Tensor) -> tuple[Tensor, Tensor]:
+        """Where a vector is true, filled up with zeros, and how often it is."""
+        g, room = self.g, size(self.g, flags, 0)
+        numbers = compacted(g, g.Unsqueeze(positions(g, room), [1]), flags, room, g.tensor(0))
+        return g.Reshape(numbers, [-1]), reduced(g, "ReduceSum", g.cast(flags, np.int64), 0)
+
+    def join(self, node: Node, axis: int) -> None:
+        """A Concat of lists: the padding between them moves to the end."""
+        g = self.g
+        flags = g.Concat(*(self.is_real(x, axis) for x in node.inputs), axis=0)
+        numbers, count = self.places_of(flags)
+        self.replace(
+            node.output, g.Gather(g.like(node, *node.inputs), numbers, axis=axis), axis, count
+        )
+
+    def scatter(self, node: Node) -> None:
+        """Padded updates land in a spare row, which is cut off again."""
+        g, (data, indices, updates) = self.g, node.inputs
+        is_by_row = node.attrs.get("axis", 0) == 0 and self.row_axes(indices) == [0]
+        require(is_by_row and self.row_axes(data) == [0], "it would take padded rows for real ones")
+        room, count = size(g, data, 0), self.counts[data.shape[0]]
+        places = g.Where(g.Less(indices, 0), g.Add(indices, g.cast(count, indices.dtype)), indices)
+        places.shape = indices.shape
+        places = self.masked(places, g.cast(room, indices.dtype))
+        result = g.like(node, padded(g, data, 0, 0, 1, None), places, updates)
+        self.replace(node.output, part(g, result, 0, 0, room), 0, count)
+
+    def reshape(self, node: Node) -> None:
+        """Each row may also become several, as when boxes for each class become one list."""
+        x, y = node.inputs[0], node.output
+        if self.row_axes(x) == [0] and y.rank and y.shape[0] not in self.counts:
+            factor = exact_quotient(y.shape[0], x.shape[0])
+            if isinstance(factor, int):
+                self.counts[y.shape[0]] = self.g.Mul(self.counts[x.shape[0]], factor)
+        ahead = [[volume(t.shape[:a]) for a in self.row_axes(t)] for t in (x, y)]
+        require(ahead[0] == ahead[1], "it mixes the rows")
 
     def measure(self, node: Node) -> None:
         g, x = self.g, node.inputs[0]
@@ -211,6 +249,13 @@ class _Padder:
             neutral = {"ReduceMax": numbers[0], "ReduceMin": numbers[1]}.get(kind, 0)
             node.inputs[0] = self.masked(x, neutral, on_rows)
             return
+        if kind == "Concat" and any(axes[0] in self.row_axes(t) for t in node.inputs):
+            if len(node.inputs) > 1:
+                self.join(node, axes[0])
+            return
+        if kind == "ScatterElements":
+            self.scatter(node)
+            return
         if on_rows and kind in ("TopK", "Slice"):
             self.shorten(node, on_rows[0])
         elif kind in _ELEMENTWISE:
@@ -218,8 +263,7 @@ class _Padder:
         elif kind in ("Gather", "GatherND", "GatherElements"):
             require(not on_rows or self.row_axes(node.inputs[1]), "it may pick a padded row")
         elif kind in RESHAPES:
-            ahead = [[volume(t.shape[:a]) for a in self.row_axes(t)] for t in (x, node.output)]
-            require(ahead[0] == ahead[1], "it mixes the rows")
+            self.reshape(node)
         elif kind == "CumSum":
             require(not (on_rows and node.attrs.get("reverse")), "it sums from the padded end")
         else:

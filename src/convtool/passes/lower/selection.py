@@ -62,14 +62,14 @@ def gather_constant_choice(g: Site, node: Node, x: Tensor, mask: Tensor) -> Repl
     return g.Gather(source, np.flatnonzero(values_of(mask)), axis=node.attrs.get("axis", 0))
 
 
-def _constant_fill(x: Tensor) -> Any:
+def constant_fill(x: Tensor) -> Any:
     """The one value that a tensor of any shape is filled with, or None."""
     node = x.producer
     if node is None:
         return x.known.reshape(()) if x.known is not None and x.known.size == 1 else None
     if node.kind == "ConstantOfShape":
         return node.attrs.get("value", np.zeros(1, np.float32)).reshape(())
-    fill = _constant_fill(node.inputs[0]) if node.kind in ("Expand", "Cast") else None
+    fill = constant_fill(node.inputs[0]) if node.kind in ("Expand", "Cast") else None
     return None if fill is None else fill.astype(x.dtype)
 
 
@@ -85,7 +85,7 @@ def coordinates(g: Emitter, flat: Tensor, x: Tensor) -> Tensor:
 @rule(op("NonZero", value("x")), required=True)
 def count_through_ones(g: Site, x: Tensor) -> Replacement:
     """NonZero(ones) -> Range"""
-    if not _constant_fill(x) or not rank(x):
+    if not constant_fill(x) or not rank(x):
         return None
     return coordinates(g, positions(g, g.ReduceProd(g.Shape(x))), x)
 
@@ -119,7 +119,7 @@ class _Unselected:
         if node and node.kind == "GatherND" and node.inputs[1] is self.places:
             require(not node.attrs.get("batch_dims"), "it has batch axes")
             return self.covered(node.inputs[0])
-        if (fill := _constant_fill(x)) is not None:
+        if (fill := constant_fill(x)) is not None:
             return self.g.tensor(fill)
         if node is None or node.kind not in _ELEMENTWISE:
             raise Declined(f"'{x.name}' is not computed element by element")
