@@ -9,6 +9,8 @@ import convtool
 from convtool.errors import InputError, UnbuildableError
 from convtool.graph.export import export
 from tests.helpers import make_graph, weights
+from tests.passes.lower.examples import FAMILIES
+from tests.passes.lower.standard_examples import fake_quantized
 
 X = weights(1, 2, 4, 4)
 
@@ -126,3 +128,17 @@ def test_a_model_left_in_training_mode_is_built_for_inference(optimize):
     expected = (X.T - mean[:, None]) / np.sqrt(variance)[:, None] * scale[:, None] + bias[:, None]
     np.testing.assert_allclose(session.run(None, {"x": X})[0], expected.T, atol=1e-4)
     assert any("training mode. 2 of" in note for note in record.notes)
+
+
+@pytest.mark.parametrize(("zero_point", "is_told"), [(128, False), (127, True)])
+def test_the_summary_says_when_quantized_layers_compute_in_floats(optimize, zero_point, is_told):
+    format_ = np.float32(0.02), np.uint8(zero_point)
+    record, _ = optimize(make_graph(lambda g, x: fake_quantized(g, x, *format_), X.shape))
+    assert any("compute in floats" in note for note in record.notes) == is_told
+
+
+def test_quantized_weights_stay_whole_numbers_which_tf32_holds(optimize, tmp_path):
+    optimize(FAMILIES["quantized"]["qlinear_conv"].graph())
+    stored = map(onnx.numpy_helper.to_array, onnx.load(tmp_path / "out.onnx").graph.initializer)
+    (kernel,) = (values for values in stored if values.shape == (3, 2, 3, 3))
+    np.testing.assert_array_equal(kernel, kernel.round())

@@ -172,3 +172,15 @@ def test_a_large_top_k_never_repeats_an_index_among_infinities():
     )
     np.testing.assert_array_equal(values, np.sort(x)[::-1])
     assert sorted(indices) == list(range(4100))
+
+
+def test_in_half_precision_a_row_with_every_key_masked_stays_finite():
+    def model(g, x, mask):
+        attrs = {"num_heads": 2, "mask_filter_value": -3.4e38}
+        (y,) = ms(g, "MultiHeadAttention", x, x, x, None, mask, **attrs)
+        y.dtype = x.dtype
+        return y
+
+    graph = make_graph(model, (np.float16, (1, 3, 8)), (np.int32, (1, 3)))
+    feed = {"x": np.ones((1, 3, 8), np.float16), "mask": np.zeros((1, 3), np.int32)}
+    np.testing.assert_allclose(run_lowered(graph, **feed)[0], 1, rtol=2e-3)

@@ -44,6 +44,9 @@ def _fold_backwards(g: Site, node: Node) -> Replacement:
     if not layer.holds_bias and not run.scales and len(run.nodes) == 1:
         return None  # this is how a MatMul has its bias
     require(run.x.sole_consumer, f"'{run.x.name}' is also needed elsewhere")
+    # Unscaled, 8-bit weights are whole numbers, which even TF32 multiplies exactly.
+    is_rounded = any(user.op == "Round" for user in run.result.outputs)
+    require(not is_rounded, "the result is rounded, so its last digit counts")
     return {run.result: _followed_by(layer, run).emit(g, *run.nodes)}
 
 

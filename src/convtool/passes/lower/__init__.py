@@ -78,7 +78,8 @@ def adapt(graph: Graph, options: Options) -> list[str]:
 
 def adapt_interface(graph: Graph, target: Target) -> list[str]:
     """Makes the upgraded graph's inputs and outputs fit an engine. Returns notes."""
-    return interface.fit_outputs(graph, target.options.allow_io_cast)
+    notes = interface.fit_outputs(graph, target.options.allow_io_cast)
+    return notes + quantized.describe_emulation(graph)
 
 
 def obstacles(graph: Graph, target: Target) -> list[Obstacle]:

@@ -300,7 +300,8 @@ class _Padder:
         else:
             end, is_all = node.inputs[2], False
             is_prefix = np.array_equal(node.known(1), [0]) and np.all(node.known(4, 1) == 1)
-            require(is_prefix and (end.known is None or end.known >= 0), "it counts from the end")
+            require(is_prefix, "it takes other rows than the first ones")
+            require(end.known is None or end.known >= 0, "it counts from the end")
         length = x.shape[axis] if is_all else unknown()
         wanted = g.cast(as_scalar(g, self.unpadded.get(end, end)), np.int64)
         self.counts.setdefault(length, g.Min(self.counts[x.shape[axis]], wanted))

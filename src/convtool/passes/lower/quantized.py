@@ -12,7 +12,7 @@ from convtool.graph.emit import Emitter
 from convtool.graph.ir import FLOAT32, FLOAT_TYPES, Constant, Graph, Node, Tensor
 from convtool.graph.pattern import op, value
 from convtool.graph.schemas import numpy_type
-from convtool.passes.lower.faults import quantized_type
+from convtool.passes.lower.faults import is_symmetric, quantized_type
 from convtool.passes.lower.lowering import lowering
 from convtool.passes.lower.notation import (
     fixed_size,
@@ -39,11 +39,26 @@ def rounds_activations(graph: Graph) -> bool:
     A difference in the last digit then moves some values by a whole step, so that no two runtimes
     agree on it more closely than 8 bits allow.
     """
-    return any(
-        node.op.startswith(("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm"))
-        and not isinstance(node.inputs[0], Constant)
-        for node in graph.walk()
-    )
+    return any(map(_rounds_activation, graph.walk()))
+
+
+def _rounds_activation(node: Node) -> bool:
+    rounds = node.op.startswith(("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm"))
+    return rounds and not isinstance(node.inputs[0], Constant)
+
+
+def describe_emulation(graph: Graph) -> list[str]:
+    """A note for the summary, if 8-bit layers are going to work on floats."""
+
+    def is_emulated(node: Node) -> bool:
+        return node.op != "QuantizeLinear" or not (is_symmetric(node) or _is_offset_by_128(node))
+
+    if not any(map(is_emulated, filter(_rounds_activation, graph.walk()))):
+        return []
+    return [
+        "The runtime has no kernels for this model's kind of quantization, so those layers compute "
+        "in floats. For 8-bit speed, build the float model with --precision int8."
+    ]
 
 
 def as_float(g: Emitter, x: Tensor) -> Tensor:

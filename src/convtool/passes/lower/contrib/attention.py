@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from convtool.graph.emit import Emitter
@@ -49,6 +50,8 @@ def _attend(
 
 
 def _as_bias(g: Emitter, is_open: Tensor, closed: float, dtype: Any) -> Tensor:
+    if math.isfinite(closed):  # it stays so, with room for a score to be added
+        closed = max(closed, float(ml_dtypes.finfo(dtype).min) / 2)
     return g.Where(is_open, np.zeros((), dtype), np.array(closed, dtype))
 
 
