@@ -13,7 +13,18 @@ def measure(errors):
 def test_one_culprit_among_many_is_found_alone():
     errors = [1e-4] * 300
     errors[211] = 0.5
-    assert units_to_raise(dict.fromkeys(range(300), 1.0), measure(errors), 1e-2) == [211]
+    assert units_to_raise(dict.fromkeys(range(300), 1.0), measure(errors), 1e-2, splits=2) == [211]
+
+
+def test_spread_blame_is_not_split_past_the_limit():
+    calls = []
+
+    def error_of(low):
+        calls.append(low)
+        return 1e-3 * len(low) ** 0.5
+
+    assert len(units_to_raise(dict.fromkeys(range(256), 1.0), error_of, 1e-2, splits=5)) <= 192
+    assert len(calls) < 20
 
 
 def test_of_two_equal_culprits_the_cheaper_is_raised():

@@ -1,7 +1,7 @@
 """Half precision for all nodes but those that cannot bear it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,10 +17,12 @@ from convtool.passes.precision.casts import Narrower, candidates
 from convtool.passes.precision.gpu_rounding import as_on_gpu
 from convtool.passes.precision.hazards import find_hazards, has_weights
 from convtool.passes.precision.ranges import Ranges, measure_ranges
-from convtool.passes.precision.search import units_to_raise
+from convtool.passes.precision.search import MOST_SPLITS, units_to_raise
 from convtool.record import Check
 
 MARGIN = 0.8  # a search aims below the tolerance, since the GPU rounds in other places
+SEARCH_EFFORT = 3e11  # in node costs: a heavy model gets a coarser search
+FEWEST_SPLITS = 5
 FLOPS_PER_ELEMENT = 100  # what a GPU computes in the time that it takes to move one value
 
 
@@ -104,16 +106,22 @@ class MixedPrecision:
         """Moves nodes back to fp32 until the error is as aimed at, or none is left."""
         search = partial(self._search, reference, node_costs(self.graph, profile))
         if aim.remaining < 1:
-            present = reference.check(as_on_gpu(self.graph_as_it_stands()), self.precision, 0)
-            search(min(present.error, 1) * aim.remaining, half_sums=True)
-        search(aim.tolerance, half_sums=not aim.measured_later)
+            search(lambda present: min(present, 1) * aim.remaining, half_sums=True)
+        search(lambda _: aim.tolerance, half_sums=not aim.measured_later)
         return self.result(reference, aim)
 
     def _search(
-        self, reference: Reference, costs: Mapping[Node, float], allowed: float, half_sums: bool
+        self,
+        reference: Reference,
+        costs: Mapping[Node, float],
+        allowed_after: Callable[[float], float],
+        half_sums: bool,
     ) -> None:
         cases = reference.cases
         hard: list[int] = []  # searching on the worst cases alone is many times quicker
+        splits = min(
+            max(int(SEARCH_EFFORT / (sum(costs.values()) + 1)), FEWEST_SPLITS), MOST_SPLITS
+        )
 
         def errors(narrow: Sequence[Node], indices: Sequence[int]) -> list[float]:
             run = emulated(as_on_gpu(self.narrow(narrow), half_sums))
@@ -122,14 +130,17 @@ class MixedPrecision:
             except CannotRunError:  # an index that rounding pushed out of range
                 return [float("inf")] * len(indices)
 
-        while free := self._free_nodes():
-            found = errors(free, range(len(cases)))
-            if max(found, default=0) <= allowed:
-                break
+        found = errors(self._free_nodes(), range(len(cases)))
+        allowed = allowed_after(max(found, default=0))
+        while (free := self._free_nodes()) and max(found, default=0) > allowed:
             hard.append(found.index(max(found)))
             blamed = units_to_raise(
                 {node: costs[node] for node in free},
                 lambda narrow: max(errors(narrow, hard)),
                 allowed * MARGIN,
+                splits,
             )
             self.kept.update(dict.fromkeys(blamed, self._too_coarse))
+            if len(cases) == 1:  # the search has just measured it
+                break
+            found = errors(self._free_nodes(), range(len(cases)))
