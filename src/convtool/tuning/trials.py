@@ -107,7 +107,7 @@ class Trials:
         )
         trial.applied = frozenset([*exact.counts, *approximations])
         outline = [
-            (label(node), node.output.shape, repr(node.attrs.get("perm"))) for node in graph.nodes
+            (label(node), node.output.shape, repr(node.attrs.get("perm"))) for node in graph.walk()
         ]
         fingerprint = precision, frozenset(approximations), str(outline)
         if fingerprint in self._seen:

@@ -45,6 +45,12 @@ def test_outputs_cuts_off_what_cannot_be_built(optimize, name):
     np.testing.assert_array_equal(session.run(None, {"x": X})[0], np.maximum(X, 0))
 
 
+def test_a_cut_that_drops_no_input_is_checked_against_the_cut_model(optimize):
+    graph = make_graph(lambda g, x: [g.Relu(x), g.Neg(x)], (2, 3))
+    record, _ = optimize(graph, outputs=["y1"])
+    assert record.checks[0].errors == {"y1": 0}
+
+
 def test_outputs_suggests_the_name_that_was_meant(optimize):
     with pytest.raises(InputError, match="did you mean 'features'"):
         optimize(two_branches(), outputs=["feature"])

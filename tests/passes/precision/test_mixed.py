@@ -132,7 +132,13 @@ def test_without_a_gpu_the_check_allows_for_sums_in_half_precision(reduce):
 
 @pytest.mark.gpu
 def test_an_engine_that_fails_on_the_gpu_is_rebuilt_until_it_passes(reduce):
-    record = reduce(edges, job=convtool.build, samples=BRIGHT)
+    """Rounding the operands alone stays within the tolerance; 512 roundings of the sum do not."""
+    record = reduce(
+        lambda g, x: g.MatMul(x, weights(8192, 256, scale=0.01)),
+        job=convtool.build,
+        samples={"x": weights(1024, 8192)},
+        tolerance=7e-4,
+    )
     assert record.checks[-1].subject == "engine" and record.checks[-1].passed
     assert "so it was rebuilt" in " ".join(record.notes)
-    assert list(record.kept) == ["Conv_0"]
+    assert list(record.kept) == ["MatMul_0"]

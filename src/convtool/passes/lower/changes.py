@@ -38,7 +38,8 @@ def cut(graph: Graph, names: Sequence[str]) -> list[str]:
     tidy(graph)
     idle = [tensor for tensor in were_used if not tensor.is_used]
     graph.inputs = [tensor for tensor in graph.inputs if tensor not in idle]
-    return [f"The input '{t.name}' is left out: no chosen output needs it." for t in idle]
+    unused = [f"The input '{t.name}' is left out: no chosen output needs it." for t in idle]
+    return [f"The model is cut: it ends at {', '.join(map(repr, names))}.", *unused]
 
 
 def pin(graph: Graph, values: Mapping[str, Any]) -> list[str]:
