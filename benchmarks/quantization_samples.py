@@ -19,6 +19,7 @@ import zoo
 
 COUNT = 32
 TOKENS = 32
+TOKENIZER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def sentences() -> list[str]:
@@ -30,7 +31,7 @@ def sentences() -> list[str]:
 
 def main(folder: Path) -> None:
     texts, photos = sentences(), zoo.photographs(2 * COUNT)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(zoo.TEXT["bert-base"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
     text_images.LINES[:] = [text[:21] for text in texts]
     lines = text_images.lines(2 * COUNT)
     order = np.random.default_rng(0).permutation(2 * COUNT)  # the photographs come in turns
