@@ -53,7 +53,7 @@ def test_tensorrt_builds_the_engine(tmp_path, name, precision):
 
 @pytest.mark.parametrize("name", ["residual_net", "mobile_net"])
 def test_a_residual_sum_has_only_its_skip_quantized(tmp_path, name):
-    result = quantized(tmp_path, *MODELS[name])
+    result = quantized(tmp_path, *MODELS[name], runtime="tensorrt")
     (total,) = [n for n in result.nodes("Add") if all(t.producer for t in n.inputs)]
     sides = {tensor.producer.op: tensor.producer for tensor in total.inputs}
     assert sides.keys() == {"Add", "DequantizeLinear"}
@@ -70,7 +70,7 @@ def test_convolutions_hand_over_in_eight_bits_and_share_their_quantizers(tmp_pat
 @pytest.mark.parametrize("precision", FORMATS)
 @pytest.mark.parametrize("name, outputs", [("perceptron", [48, 32]), ("residual_net", [32] * 3)])
 def test_each_output_channel_of_a_weight_uses_the_whole_range(tmp_path, name, outputs, precision):
-    result = quantized(tmp_path, *MODELS[name], precision)
+    result = quantized(tmp_path, *MODELS[name], precision, runtime="tensorrt")
     stored = [node for node in result.nodes("DequantizeLinear") if node.known(0) is not None]
     assert [node.known(1).size for node in stored] == outputs
     for node in stored:
@@ -144,9 +144,8 @@ def test_a_layer_without_a_bias_gets_one_to_undo_the_shift(tmp_path, kind, attrs
 
 def test_the_bias_makes_up_for_the_rounding_of_the_weights(tmp_path):
     inputs = [{"x": sample["x"] / 100 + 3} for sample in samples((2, 32))]
-    result = quantized(
-        tmp_path, lambda g, x: linear(g, x, 32), (2, 32), inputs=inputs, calibration_method="max"
-    )
+    options = {"inputs": inputs, "calibration_method": "max", "runtime": "tensorrt"}
+    result = quantized(tmp_path, lambda g, x: linear(g, x, 32), (2, 32), **options)
     w, (stored,) = weights(32, 32, scale=32**-0.5), result.nodes("DequantizeLinear")[1:]
     drift = 3 * (w - stored.known(0) * stored.known(1).astype(np.float32)).sum(0)
     change = result.nodes("Add")[0].known(1) - weights(32, scale=0.3)

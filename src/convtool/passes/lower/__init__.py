@@ -31,6 +31,7 @@ from convtool.passes.lower import (
     selection,
     sequences,
     types,
+    weight_scales,
 )
 from convtool.passes.lower.support import refusal
 from convtool.passes.rule import Replacement, Rule, Site, Target
@@ -62,6 +63,7 @@ RULES: list[Rule] = [
     *scatter.RULES,
     *selection.RULES,
     *ranks.RULES,
+    weight_scales.split_weight_scales,
 ]
 
 

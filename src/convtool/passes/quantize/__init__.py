@@ -31,6 +31,7 @@ from convtool.passes.quantize.residuals import fuse_plain_residual
 from convtool.passes.quantize.scales_file import Calibration
 from convtool.passes.quantize.sensitivity import ACCEPTED, too_sensitive
 from convtool.passes.reduce import to_half
+from convtool.passes.rule import Target
 
 __all__ = ["own_precision", "to_eight_bits", "with_own_scales"]
 
@@ -72,7 +73,7 @@ def to_eight_bits(
     # Most sums will be in 8 bits, so those of fp16 need no allowance.
     aim = Aim(tolerance * HALF_SHARE, measured_later=True) if tolerance else None
     half = to_half(exact, "fp16", reference, profile, aim)
-    plan = _Plan.of(half.graph, precision, profile)
+    plan = _Plan.of(half.graph, precision, profile, exact.schedule.target)
     if path and stored:
         calibration = scales_file.restore(path, stored, plan.layers)
     else:
@@ -116,17 +117,18 @@ class _Plan:
 
     graph: Graph
     precision: str
+    target: Target
     layers: list[Layer]
     reasons: dict[Node, str]  # why these stay out of 8 bits
 
     @classmethod
-    def of(cls, half: Graph, precision: str, profile: Profile) -> "_Plan":
+    def of(cls, half: Graph, precision: str, profile: Profile, target: Target) -> "_Plan":
         graph, kind = half.clone(), FORMATS[precision]
         rewrite(graph, [fuse_plain_residual])
         layers, reasons = find_layers(graph)
         at_opt = at_shapes(graph, corner(profile, "opt"))
         slow = {layer.node: why for layer in layers if (why := why_no_gain(layer, kind, at_opt))}
-        return cls(graph, precision, layers, reasons | slow)
+        return cls(graph, precision, target, layers, reasons | slow)
 
     @property
     def suited(self) -> list[Layer]:
@@ -155,7 +157,7 @@ def _fit(
 ) -> Reduced:
     """Brings `calibration.sensitive` up to date, where real samples can tell."""
     precision = plan.precision
-    quantizer = Quantizer(plan.graph, calibration.scales, FORMATS[precision])
+    quantizer = Quantizer(plan.graph, calibration.scales, FORMATS[precision], plan.target)
     no_scale = (
         "the calibration file has no scale for it"
         if calibration.held_out is None

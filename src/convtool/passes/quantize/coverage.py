@@ -3,11 +3,12 @@
 from typing import Any
 
 from convtool.graph.composite import steps_of
-from convtool.graph.cost import MOVES_DATA, at_shapes, flops
+from convtool.graph.cost import at_shapes, flops
 from convtool.graph.ir import Constant, Graph, Node, Tensor
 from convtool.graph.profile import corner
 from convtool.options import Profile
 from convtool.passes.cleanup.constants import QUANTIZERS
+from convtool.passes.lower.weight_scales import dequantizer_of
 from convtool.passes.precision.mixed import Reduced
 from convtool.passes.quantize.formats import FORMATS
 from convtool.passes.quantize.layers import PRODUCTS
@@ -30,14 +31,8 @@ def _is_stored(tensor: Tensor) -> bool:
     return isinstance(tensor, Constant)
 
 
-def _is_dequantized(tensor: Tensor) -> bool:
-    while tensor.producer and tensor.producer.op in MOVES_DATA - {"Cast"}:
-        tensor = tensor.producer.inputs[0]
-    return tensor.producer is not None and tensor.producer.op == "DequantizeLinear"
-
-
 def _in_eight_bits(node: Node) -> bool:
-    return all(_is_dequantized(node.inputs[slot]) for slot in steps_of(node)[0].operands[:2])
+    return all(dequantizer_of(node.inputs[slot]) for slot in steps_of(node)[0].operands[:2])
 
 
 def measure_coverage(graph: Graph, profile: Profile) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from convtool.graph.composite import PREVIOUS, Step, steps_of
 from convtool.graph.cost import elements
 from convtool.graph.ir import FLOAT_TYPES, Constant, Graph, Node, Tensor
+from convtool.passes.lower.weight_scales import output_axis
 from convtool.passes.quantize.formats import Format
 
 PRODUCTS = frozenset("Conv ConvTranspose MatMul Gemm".split())
@@ -55,7 +56,7 @@ class Layer:
     @property
     def output_axis(self) -> int:
         """Of the weights."""
-        return 0 if self.head.kind == "Conv" or self.head.attrs.get("transB") else 1
+        return output_axis(self.head)
 
     @property
     def channels(self) -> int:

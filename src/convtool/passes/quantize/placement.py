@@ -13,12 +13,14 @@ import numpy as np
 from convtool.graph.composite import FUSED, PREVIOUS, Step, steps_of
 from convtool.graph.emit import Emitter
 from convtool.graph.ir import Constant, Graph, Node, Tensor
-from convtool.graph.order import tidy
 from convtool.graph.schemas import onnx_type
+from convtool.passes.driver import rewrite
+from convtool.passes.lower.weight_scales import split_weight_scales
 from convtool.passes.quantize.calibration import Scales
 from convtool.passes.quantize.formats import Format
 from convtool.passes.quantize.layers import Layer
 from convtool.passes.quantize.smoothing import Smoothing, along
+from convtool.passes.rule import Target
 
 Encoded = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # weights, their scales, the bias
 
@@ -26,12 +28,14 @@ Encoded = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # weights, their sca
 class Quantizer:
     """Makes copies of one graph with some of its layers in 8 bits, and encodes weights once."""
 
-    def __init__(self, graph: Graph, scales: Mapping[Layer, Scales], kind: Format) -> None:
-        self.graph, self.scales, self.kind = graph, scales, kind
+    def __init__(
+        self, graph: Graph, scales: Mapping[Layer, Scales], kind: Format, target: Target
+    ) -> None:
+        self.graph, self.scales, self.kind, self.target = graph, scales, kind, target
         self._encoded: dict[Layer, Encoded] = {}
 
     def __call__(self, chosen: Collection[Layer], twins: dict[Any, Any] | None = None) -> Graph:
-        """`twins` is filled as by `Graph.clone`."""
+        """`twins` is filled as by `Graph.clone`, and holds for the nodes that were not chosen."""
         twins = {} if twins is None else twins
         copy, layers = self.graph.clone(twins), {layer.node: layer for layer in chosen}
         nodes: list[Node] = []
@@ -44,7 +48,7 @@ class Quantizer:
                 nodes += g.nodes
             nodes.append(twins[node])
         copy.nodes = nodes
-        tidy(copy)
+        rewrite(copy, [split_weight_scales], self.target)
         return copy
 
     def _quantize_inputs(self, g: Emitter, layer: Layer, twin: Node, shared: dict) -> None:
