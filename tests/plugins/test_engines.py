@@ -106,9 +106,8 @@ def test_every_mode_builds_from_paddle(tmp_path, name, precision, shape):
         Spec(PRELU, slope_axes=(1, 4)),
     ]
     layers = [layer for layer in record.layers if "Convtool" in layer.op]
-    assert {(layer.precision, layer.outputs[0].shape) for layer in layers} == {
-        (precision, "2x4x3x5")
-    }
+    assert {layer.precision for layer in layers} == {precision}
+    assert layers[-1].outputs[0].shape == "2x4x3x5"  # earlier ones may be padded to 8 columns
     assert record.engine.plugins == ["gelu", "prelu"]
     assert PRELU.encode() in (tmp_path / "m.engine").read_bytes()
 
