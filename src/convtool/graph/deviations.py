@@ -55,7 +55,7 @@ def _may_saturate(node: Node) -> bool:
         return False
     offset, places = _PLACES[node.op]
     # The zero point tells the activations' type where no inference has run yet.
-    activations = filter(None, [node.input(0), offset and node.input(offset)])
+    activations = filter(None, [node.input(0), node.input(offset) if offset else None])
     stored = [node.known(place, np.int8(0)) for pair in places.items() for place in pair]
     are_signed = all(values is not None and values.dtype == np.int8 for values in stored)
     return are_signed and all(tensor.dtype != np.int8 for tensor in activations)

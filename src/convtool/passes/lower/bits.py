@@ -37,11 +37,12 @@ def _common_bits(g: Emitter, a: Tensor, b: Tensor) -> Tensor:
     width = 8 * a.dtype.itemsize - 1
     candidates = _possible_bits(a, width) & _possible_bits(b, width)
     lowest = limits(a.dtype)[0]
-    rests = [g.Unsqueeze(g.Where(g.Less(x, 0), g.Sub(x, lowest), x), [-1]) for x in (a, b)]
+    # Not by subtracting the sign bit: on the GPU, TensorRT-RTX 1.6 leaves that Sub out.
+    columns = [g.Unsqueeze(x, [-1]) for x in (a, b)]
     total = g.Where(g.And(g.Less(a, 0), g.Less(b, 0)), g.tensor(lowest, a.dtype), 0)
     for start in range(0, width, 32):  # in halves, since ONNX Runtime sums int64 in float64
         if powers := [1 << n for n in range(start, min(start + 32, width)) if candidates >> n & 1]:
-            shared = g.Mul(*(g.Mod(g.Div(rest, powers), 2) for rest in rests))
+            shared = g.Mul(*(g.Mod(floor_divide(g, x, powers), 2) for x in columns))
             total = g.Add(total, reduced(g, "ReduceSum", g.Mul(shared, powers), -1))
     return total
 
