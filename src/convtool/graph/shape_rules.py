@@ -174,6 +174,17 @@ def _resize(node: Node) -> Partial:
     ]
 
 
+@_shape_of("STFT")
+def _stft(node: Node) -> Partial:
+    """ONNX 1.23 infers as if `onesided` were off by default."""
+    signal, step, window = node.inputs[0].shape, _listed(node, 1), node.input(2)
+    width = window.shape if window else _listed(node, 3)
+    if not (signal and step and width):
+        return None
+    bins = width[0] // 2 + 1 if node.attrs.get("onesided", 1) else width[0]
+    return [signal[0], (signal[1] - width[0]) // step[0] + 1, bins, 2]
+
+
 @_shape_of("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 def _windowed(node: Node) -> Partial:
     source, attrs = node.inputs[0].shape, node.attrs

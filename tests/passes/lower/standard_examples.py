@@ -130,6 +130,7 @@ add("unpool", "scatter_maxima",
         kernel_shape=[2, 2], strides=[2, 2]), ("n", 2, 6, 4))
 add("power_3", "sum_window_powers",
     lambda g, x: g.LpPool(x, kernel_shape=[3], strides=[2], pads=[1, 1], p=3), (2, 2, "t"))
+add("wide_lrn", "normalize_by_neighbours", lambda g, x: g.LRN(x, size=17, alpha=0.5), (2, 20, 2, 2))
 add("antialias", "resize_by_axis",
     lambda g, x: g.Resize(x, None, None, [3, 2], axes=[2, 3], mode="linear", antialias=1), IMAGE)
 add("antialias_free", "resize_by_axis",
@@ -180,7 +181,6 @@ add("affine_volume", "transform_grid",
 add("strided_and_dilated", "dilate_weights",
     lambda g, x: g.ConvTranspose(x, weights(2, 3, 2, 3), weights(3), strides=[2, 3],
                                  dilations=[3, 2], pads=[1, 0, 0, 1]), IMAGE)
-add("wide_lrn", "normalize_by_neighbours", lambda g, x: g.LRN(x, size=17, alpha=0.5), (2, 20, 2, 2))
 add("spare_updates", "reduce_scattered_elements",
     lambda g, x, i: g.ScatterElements(x, i, g.cast(i, F)), (3, 2), (I64, (5, 2)), i=between(0, 3))
 add("center_crop", "expand_function", lambda g, x: g.CenterCropPad(x, [4, 11], axes=[2, 3]), IMAGE)
