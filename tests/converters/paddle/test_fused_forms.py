@@ -139,3 +139,12 @@ def test_scales_and_norms_with_activations(run):
 def test_pad2d_of_paddle_1(run):
     padded = run(op("pad2d", "X=x", paddings=[1, 0, 0, 2], mode="edge"))
     same(padded, np.pad(INPUTS["x"], [(0, 0), (0, 0), (1, 0), (0, 2)], "edge"))
+
+
+def test_only_the_packing_into_opencl_images_is_no_change_of_layout(run):
+    def layout(alias):
+        return op("layout", "Input=x", **{"__@kernel_type_attr@__": f"layout/{alias}/5/4/2"})
+
+    same(run(layout("NCHW_to_ImageDefault")), INPUTS["x"])
+    with pytest.raises(convtool.UnbuildableError, match="reorders the axes"):
+        run(layout("nchw2nhwc"))

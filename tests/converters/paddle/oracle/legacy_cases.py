@@ -3,6 +3,7 @@
 import numpy as np
 import paddle
 import paddle.nn.functional as F
+from layer_cases import DETECTIONS, candidates
 from recording import case, floats, ints, raw, weight
 
 # Paddle 3 also turns these into PIR. It mistranslates strided slices, for one.
@@ -64,6 +65,27 @@ def first_versions(x, ids):
         yield raw(f"{mode}_interp", {"X": x[:1, :1]}, scale=1.5, align_corners=False, **resize)
     stale = {"X": x, "Shape": paddle.assign(np.array([-1, 6], np.int32))}
     yield raw("reshape2", stale, "Out XShape", shape=[-1, 4])
+
+
+@legacy(floats(-2, 2, 3))
+def other_names(x):
+    yield raw("reverse", {"X": x}, axis=[1, 2])
+    yield raw("share_data", {"X": x})
+    yield raw("memcpy", {"X": x}, dst_place_type=0)
+    volume, window = x.reshape([1, 1, -1, 2, 3]), {"ksize": [1, 2, 2], "strides": [1, 1, 1]}
+    yield raw("max_pool3d_with_index", {"X": volume}, "Out Mask", paddings=[0, 0, 0], **window)
+    functors = {"functor_list": ["elementwise_mul", "tanh"]}
+    yield raw("fused_elemwise_activation", {"X": x, "Y": x}, "Out IntermediateOut", **functors)
+    stored = {"X": levels(3, 2).astype("int8"), "Scale": weight(values=[0.8])}
+    yield raw("dequantize_abs_max", stored, max_range=127.0)
+
+
+@legacy(*DETECTIONS)
+def older_suppression(corners, logits):
+    inputs = dict(zip(("BBoxes", "Scores"), candidates(corners, logits), strict=True))
+    limits = {"score_threshold": 0.3, "nms_top_k": 100, "keep_top_k": 5, "nms_threshold": 0.4}
+    yield raw("multiclass_nms", inputs, background_label=-1, **limits)
+    yield raw("multiclass_nms2", inputs, "Out Index", **limits)
 
 
 @legacy(floats(-2, 2, 3))

@@ -15,10 +15,19 @@ sys.path.append(str(Path(__file__).parents[4] / "benchmarks"))
 import text_images
 
 RESOLUTION = 2**20  # most results are probabilities near zero, and rounded they compress well
+
+
+def both_ways_up(width):
+    """Of a plain line the classifier is so sure that a fault would not show, so one is a blend."""
+    upright = text_images.lines(1, width)
+    turned = upright[..., ::-1, ::-1]
+    return np.concatenate([upright, turned, (upright + turned) / 2])
+
+
 IMAGES = {
     "ch_PP-OCRv4_det_infer": [text_images.pages(1, 256, 448), text_images.pages(2, 96, 320)],
     "ch_PP-OCRv4_rec_infer": [text_images.lines(3), text_images.lines(1, 400)],
-    "ch_ppocr_mobile_v2_cls_infer": [text_images.lines(2, 192), text_images.lines(1, 256)],
+    "ch_ppocr_mobile_v2_cls_infer": [both_ways_up(192), both_ways_up(256)],
 }
 
 arrays = {}
