@@ -46,7 +46,7 @@ def _damaged_json(document, random):
 
 
 def _damaged_message(program, random):
-    block = random.choice(program.blocks)
+    block = random.choice([block for block in program.blocks if block.ops and block.variables])
     op, other = random.choice(block.ops), random.choice(block.ops)
     tensor = random.choice(block.variables).type.dense.tensor
     lists = [block.ops, op.inputs, op.outputs, op.attributes, tensor.dims]
