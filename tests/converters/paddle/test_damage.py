@@ -49,12 +49,13 @@ def test_deep_nesting_is_refused(tmp_path):
         (op("reshape2", "X=x", shape=[5]), "cannot be reshaped"),
         (op("leaky_relu", "X=x", alpha=[0.1, 0.2]), "size 1"),
         (op("elementwise_add", "X=x"), "lacks its 'y'"),
+        (op("elementwise_add", "X=x Y=row", axis=2**31 - 1), "lies beyond"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_graph_that_cannot_run_is_refused(damaged, cause, tmp_path):
     with pytest.raises(convtool.InputError, match=f"model.pdmodel.*{cause}"):
-        convtool.load(save(tmp_path, [damaged], {"x": (2, 3)}))
+        convtool.load(save(tmp_path, [damaged], {"x": (2, 3), "row": (3,)}))
 
 
 def test_a_huge_constant_is_not_made_while_reading(tmp_path):

@@ -149,6 +149,8 @@ def _aligned(g: Layer, x: Tensor, y: Tensor, axis: int = -1) -> tuple[Tensor, Te
     missing = len(high.shape) - len(low.shape) - axis
     if axis < 0 or not low.shape or low.rank == high.rank or missing == 0:
         return x, y
+    if axis > len(high.shape):
+        raise ValueError(f"its axis {axis} lies beyond the {len(high.shape)} that its input has")
     if missing > 0:
         lined_up = g.Unsqueeze(low, list(range(-missing, 0)))
     else:  # trailing sizes of 1 may stick out
