@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 import convtool
-from tests.helpers import save_model, weights
+from convtool.passes.precision.mixed import MixedPrecision
+from tests.helpers import make_graph, save_model, weights
 
 X = weights(32, 64)
 
@@ -88,6 +89,18 @@ def test_a_mask_constant_gives_no_nan_even_in_a_row_that_is_all_masked(reduce, f
     record = reduce(attend, samples={"x": X, "mask": mask})
     assert record.precision == "fp16" and record.checks[-1].passed
     assert not any("MatMul" in name for name in record.kept)
+
+
+def test_another_spelling_inherits_measured_choices_but_not_a_namesakes_hazard():
+    def mixed():
+        graph = make_graph(lambda g, x: [g.Mul(x, 1e9), g.Tanh(x), g.Exp(x)], (2, 2))
+        graph.nodes[1].origin = graph.nodes[0].origin
+        return MixedPrecision(graph, "fp16", samples=[])
+
+    first, second = mixed(), mixed()
+    first.kept[first.graph.nodes[2]] = "measured"
+    second.keep_like(first.result(None, None))
+    assert [node.op for node in second.kept] == ["Mul", "Exp"]
 
 
 def cancelling(g, x):

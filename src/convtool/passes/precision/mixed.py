@@ -8,6 +8,7 @@ from functools import partial
 from convtool.accuracy.emulate import emulated
 from convtool.accuracy.reference import Reference
 from convtool.accuracy.samples import Sample
+from convtool.graph.composite import label
 from convtool.graph.cost import at_shapes, elements, flops
 from convtool.graph.execute import CannotRunError
 from convtool.graph.ir import BFLOAT16, FLOAT16, Graph, Node
@@ -65,10 +66,12 @@ class MixedPrecision:
         self._too_coarse = f"in {precision} it adds too much error"
 
     def keep_like(self, other: Reduced) -> None:
-        """Keeps in fp32 what `other`, another spelling of this graph, keeps."""
-        reasons = {n.origin[-1]: n.notes["fp32"] for n in other.graph.nodes if "fp32" in n.notes}
+        """Keeps in fp32 what `other`, another spelling of this graph, was measured to need."""
+        # A hazard's nodes are known exactly, while an origin may be that of a whole attention.
+        found = set(self.kept.values())
+        notes = {n.origin[-1]: n.notes.get("fp32") for n in other.graph.nodes if "fp32" in n.notes}
         for node in candidates(self.graph):
-            if reason := reasons.get(node.origin[-1]):
+            if (reason := notes.get(node.origin[-1])) and reason not in found:
                 self.kept.setdefault(node, reason)
 
     def _free_nodes(self) -> list[Node]:
@@ -85,7 +88,12 @@ class MixedPrecision:
     def result(self, reference: Reference, aim: Aim | None) -> Reduced:
         """Checked, unless `aim` is None."""
         graph = self.graph_as_it_stands()
-        kept = {node.name: node.notes["fp32"] for node in graph.nodes if "fp32" in node.notes}
+        namesakes = Counter(node.name for node in graph.nodes)
+        kept = {
+            node.name if namesakes[node.name] == 1 else f"{node.name}/{label(node)}": reason
+            for node in graph.nodes
+            if (reason := node.notes.get("fp32"))
+        }
         result = Reduced(graph, self.precision, kept)
         if aim is None:
             return result
