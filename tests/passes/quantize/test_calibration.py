@@ -82,18 +82,18 @@ def stream(graph, given, checked=()):
 
 def test_memory_does_not_grow_with_the_samples():
     graph = make_graph(lambda g, x: conv(g, g.Tanh(conv(g, x, 32)), 32), (1, 32, 32, 32))
+    layers = find_layers(graph)[0]
 
     def peak(count):
         calibration_samples = stream(graph, samples((1, 32, 32, 32), count))
         tracemalloc.start()
         try:
-            assert (
-                len(calibrate(graph, find_layers(graph)[0], calibration_samples, INT8, "max")) == 2
-            )
+            assert len(calibrate(graph, layers, calibration_samples, INT8, "mse", "rtx")) == 2
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
+    peak(1)  # imports what it needs
     assert peak(64) < 1.1 * peak(4)
 
 

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -61,10 +63,24 @@ def test_a_residual_sum_has_only_its_skip_quantized(tmp_path, name):
 
 
 def test_convolutions_hand_over_in_eight_bits_and_share_their_quantizers(tmp_path):
-    result = quantized(tmp_path, *MODELS["residual_net"])
+    result = quantized(tmp_path, *MODELS["residual_net"], runtime="tensorrt")
     assert [node.inputs[0].producer.op for node in result.nodes("QuantizeLinear")] == ["Relu"] * 3
     assert len(result.nodes("Cast")) == 2
     assert {node.output.dtype for node in result.nodes("Conv")} == {np.dtype(np.float16)}
+
+
+def test_on_rtx_smoothing_between_convolutions_lowers_the_error_and_adds_no_kernel(tmp_path):
+    def model(g, x):
+        wide = np.geomspace(1, 30, 32, dtype=np.float32).reshape(32, 1, 1, 1)
+        hidden = g.Relu(g.Conv(x, weights(32, 32, 1, 1) * wide))
+        return g.Conv(hidden, weights(32, 32, 1, 1, seed=1) / wide.swapaxes(0, 1))
+
+    plain = quantized(tmp_path, model, (2, 32, 8, 8), runtime="tensorrt", tolerance=0.5)
+    options = {"precision": "int8", "inputs": samples((2, 32, 8, 8)), "runtime": "rtx"}
+    smoothed = convtool.build(tmp_path / "model.onnx", tmp_path / "m.engine", **options)
+    assert smoothed.checks[1].error < plain.error / 2
+    kernels = re.findall(rb"\n *(function|corrltn)=\{ name", (tmp_path / "m.engine").read_bytes())
+    assert kernels == [b"function", b"corrltn"] * 2 + [b"function"]
 
 
 @pytest.mark.parametrize("precision", FORMATS)

@@ -136,9 +136,9 @@ class _Plan:
 
 
 def _calibrate(plan: _Plan, samples: CalibrationSamples, options: Options) -> Calibration:
-    method = options.calibration_method
+    method, kind = options.calibration_method, FORMATS[plan.precision]
     try:
-        scales = calibrate(plan.graph, plan.suited, samples, FORMATS[plan.precision], method)
+        scales = calibrate(plan.graph, plan.suited, samples, kind, method, plan.target.runtime)
     except CannotRunError as error:
         raise UnbuildableError(
             f"calibration runs the model on the CPU, and that fails: {error}\n"

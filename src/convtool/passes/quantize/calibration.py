@@ -11,7 +11,7 @@ from convtool.graph.ir import Graph, Tensor
 from convtool.graph.profile import corner
 from convtool.options import Profile
 from convtool.passes.quantize.formats import Format
-from convtool.passes.quantize.histogram import Histogram
+from convtool.passes.quantize.histogram import Histogram, unclipped_limit
 from convtool.passes.quantize.layers import Layer
 from convtool.passes.quantize.observe import Observer
 from convtool.passes.quantize.smoothing import Channels, Smoothing, choose_smoothing
@@ -58,7 +58,12 @@ def _digest(sample: Sample) -> bytes:
 
 
 def calibrate(
-    graph: Graph, layers: Sequence[Layer], samples: CalibrationSamples, kind: Format, method: str
+    graph: Graph,
+    layers: Sequence[Layer],
+    samples: CalibrationSamples,
+    kind: Format,
+    method: str,
+    runtime: str,
 ) -> dict[Layer, Scales]:
     """Layers whose inputs were not finite, or never held a value, are left out."""
     readers: dict[tuple[Tensor, int], list[Layer]] = {}
@@ -82,11 +87,13 @@ def calibrate(
 
     by_node = {layer.node: layer for layer in layers}
     smoothing = {
-        key: choose_smoothing(readers[key], channels[key], kind, by_node)
+        key: choose_smoothing(readers[key], channels[key], kind, by_node, runtime)
         for key in readers
         if is_usable(key[0])
     }
-    smoothed = {key: Histogram() for key, how in smoothing.items() if how}
+    # Smoothing has tamed the outliers, so `auto` spares the second pass that clipping would need.
+    clips = method not in ("auto", "max")
+    smoothed = {key: Histogram() for key, how in smoothing.items() if how and clips}
     for sample in samples if smoothed else ():
         for tensor, values in observe(sample):
             for axis in axes:
@@ -95,7 +102,10 @@ def calibrate(
 
     scales = {}
     for key, how in smoothing.items():
-        source_limit = (smoothed[key] if how else plain[key[0]]).limit(method, kind)
+        if how and not clips:
+            source_limit = unclipped_limit(how.largest(channels[key]), method, kind)
+        else:
+            source_limit = smoothed.get(key, plain[key[0]]).limit(method, kind)
         for layer in readers[key]:
             if is_usable(layer.skip):
                 skip_limit = plain[layer.skip].limit(method, kind) if layer.skip else None

@@ -32,10 +32,8 @@ class Histogram:
     def limit(self, method: str, kind: Format) -> float:
         """The magnitude that the format's largest value shall stand for."""
         used = np.flatnonzero(self.counts[1:-1]) + 1  # zero is exact at any scale
-        if method == "auto" and not kind.is_integer:
-            return self.largest * FP8_HEADROOM
-        if method == "max" or not used.size:
-            return self.largest
+        if method == "max" or (method == "auto" and not kind.is_integer) or not used.size:
+            return unclipped_limit(self.largest, method, kind)
         counts, low, high = self.counts[used], _EDGES[used], _EDGES[used + 1]
         if method == "percentile":
             place = np.searchsorted(counts.cumsum(), counts.sum() * PERCENTILE / 100)
@@ -51,6 +49,10 @@ class Histogram:
                 squares += CLIPPING_WEIGHT * np.maximum(middle - limits[:, None], 0) ** 2
             losses = squares @ counts
         return float(limits[np.argmin(losses)])
+
+
+def unclipped_limit(largest: float, method: str, kind: Format) -> float:
+    return largest * (FP8_HEADROOM if method == "auto" and not kind.is_integer else 1)
 
 
 def _divergences(

@@ -11,6 +11,7 @@ import numpy as np
 from convtool.graph.ir import Node
 from convtool.passes.quantize.formats import Format
 from convtool.passes.quantize.layers import Layer
+from convtool.passes.rule import ON_RTX
 
 MOST_GAIN = 64
 LEAST_VALUES = 128  # per channel; fewer say too little about its range
@@ -61,6 +62,10 @@ class Smoothing:
             values = values - along(self.shift, axis, values.ndim)
         return values if self.gain is None else values * along(self.gain, axis, values.ndim)
 
+    def largest(self, channels: Channels) -> float:
+        """The largest magnitude that it makes of the values seen."""
+        return float(np.abs(self.apply(np.stack([channels.low, channels.high]), 1)).max())
+
 
 def along(vector: np.ndarray, axis: int, rank: int) -> np.ndarray:
     """Shaped to broadcast along that axis."""
@@ -68,11 +73,17 @@ def along(vector: np.ndarray, axis: int, rank: int) -> np.ndarray:
 
 
 def choose_smoothing(
-    readers: Sequence[Layer], channels: Channels, kind: Format, layers: Mapping[Node, Layer]
+    readers: Sequence[Layer],
+    channels: Channels,
+    kind: Format,
+    layers: Mapping[Node, Layer],
+    runtime: str,
 ) -> Smoothing:
-    """For one activation. It never puts a node between two convolutions that are in 8 bits."""
+    """For one activation. It never splits a kernel, nor gives a tensor a second quantizer."""
     source, maker = readers[0].source, readers[0].source.producer
-    in_kernel = readers[0].is_conv and maker and (maker in layers or maker.op in _PASSES_QUANTIZER)
+    follows = readers[0].is_conv and maker and (maker in layers or maker.op in _PASSES_QUANTIZER)
+    # TensorRT-RTX quantizes in a kernel of its own, which takes in the smoothing too.
+    in_kernel = follows and runtime not in ON_RTX
     is_residual = any(layers[node].skip is source for node in source.consumers if node in layers)
     varies = channels.count >= LEAST_VALUES and (channels.high > channels.low).any()
     if in_kernel or is_residual or not varies:
