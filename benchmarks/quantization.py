@@ -1,11 +1,11 @@
 """Error and time of 8-bit quantization, beside ModelOpt's on the same samples and layers.
 
-    python benchmarks/quantization.py MODEL.onnx FOLDER [--peer PYTHON] [--precision int8]
+    python benchmarks/quantization.py MODEL.onnx FOLDER [--peer PYTHON] [--all-layers]
 
 FOLDER holds `samples` and `fresh`, as quantization_samples.py writes them; PYTHON has
 nvidia-modelopt. Times are whole processes. Errors are on the fresh samples, in true precision.
-ModelOpt checks nothing, so its time compares with the row "no check", which quantizes every layer
-that can gain. Its error compares with the row after that, whose layers it is given.
+convtool builds a checked engine, and ModelOpt is given the layers that it left in 8 bits.
+With --all-layers both do the same job: they quantize every layer that can gain, and check nothing.
 """
 
 import argparse
@@ -43,10 +43,16 @@ def outputs(model: Path, samples: list[dict]) -> list:
     return list(map(emulated(graph), samples))
 
 
-def quantized_layers(model: Path) -> list[str]:
+def quantized_layers(model: Path) -> set[str]:
     nodes = onnx.load(model).graph.node
     dequantized = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
-    return [n.name for n in nodes if n.op_type in PRODUCTS and set(n.input[:2]) <= dequantized]
+    return {n.name for n in nodes if n.op_type in PRODUCTS and set(n.input[:2]) <= dequantized}
+
+
+def layers_with_weights(model: Path) -> set[str]:
+    graph = onnx.load(model).graph
+    weights = {tensor.name for tensor in graph.initializer}
+    return {n.name for n in graph.node if n.op_type in PRODUCTS and n.input[1] in weights}
 
 
 def with_initializers(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -60,54 +66,49 @@ def with_initializers(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def compare(model: Path, folder: Path, precision: str, arguments, scratch: Path) -> None:
-    fresh = [dict(np.load(path)) for path in sorted((folder / "fresh").glob("*.npz"))]
+    paths = [] if arguments.time_only else sorted((folder / "fresh").glob("*.npz"))
+    fresh = [dict(np.load(path)) for path in paths]
     expected, result, samples = outputs(model, fresh), scratch / "out.onnx", folder / "samples"
-
-    def row(who: str, seconds: str, remark: str = "") -> None:
-        errors = list(map(relative_error, outputs(result, fresh), expected))
-        figures = f"error {np.mean(errors):.4f}, at worst {max(errors):.4f}"
-        layers = len(quantized_layers(result))
-        print(
-            f"{precision:4} {who:20} {layers:3} layers  {figures}  {seconds} {remark}", flush=True
-        )
-
-    ours = [sys.executable, "-m", "convtool", "optimize", model, "-o", result, "--no-cache"]
-    ours += ["--precision", precision, "--inputs", samples]
     scales, report = scratch / f"{precision}.json", scratch / "report.json"
-    saving = ["--calibration", scales, "--report", report]
-    row(
-        "convtool, no check", timed(*ours, "--no-verify", *(saving if arguments.all_layers else []))
-    )
-    if not arguments.all_layers:
-        row("convtool", timed(*ours, *saving))
-    record = json.loads(report.read_text())["targets"][0]["record"]
-    checked = [f"{max(check['errors'].values()):.4f}" for check in record["checks"][-1:]]
-    print(
-        f"     {record['quantization']['flops_share']:.1%} of FLOPs; its own check found {checked}"
-    )
-    if not arguments.peer:
-        return
-    graph = onnx.load(model).graph
-    weights = {tensor.name for tensor in graph.initializer}
-    names = {n.name for n in graph.node if n.op_type in PRODUCTS and n.input[1] in weights}
-    ours_again = convtool.optimize(
-        model, result, precision=precision, inputs=samples, verify=False, calibration=scales
-    )
-    sources = {
+
+    def row(who: str, layers: set[str], seconds: str) -> None:
+        errors = list(map(relative_error, outputs(result, fresh), expected)) if fresh else []
+        figures = f"error {np.mean(errors):.4f}, at worst {max(errors):.4f}" if errors else ""
+        print(f"{precision:4} {who:18} {len(layers):3} layers  {figures}  {seconds}", flush=True)
+
+    def run_ours(*command) -> tuple[str, dict]:
+        flags = ["--precision", precision, "--inputs", samples, "--no-cache"]
+        flags += ["--calibration", scales, "--report", report]
+        seconds = timed(sys.executable, "-m", "convtool", *command, *flags)
+        return seconds, json.loads(report.read_text())["targets"][0]["record"]
+
+    unchecked = ["optimize", model, "-o", result, "--no-verify"]
+    checked = ["build", model, "-o", scratch / "out.engine", "--save-onnx", result]
+    seconds, record = run_ours(*(unchecked if arguments.all_layers else checked))
+    # Layers are counted as the model has them, before any rewrite splits or merges them.
+    names = layers_with_weights(model)
+    options = {"precision": precision, "inputs": samples, "calibration": scales, "verify": False}
+    sources = {  # a report lists no layers
         layer.name: names & set(layer.source)
-        for layer in ours_again.layers
+        for layer in convtool.optimize(model, scratch / "again.onnx", **options).layers
         if layer.precision == precision and layer.op.split("+")[0] in PRODUCTS
     }
     layers = set().union(*sources.values())
+    row("convtool", layers, seconds)
+    found = [f"; checked: {max(check['errors'].values()):.4f}" for check in record["checks"][1:2]]
+    print(f"     {record['quantization']['flops_share']:.1%} of FLOPs{''.join(found)}")
+    if not arguments.peer:
+        return
     peer = [arguments.peer, Path(__file__).with_name("quantization_modelopt.py"), model, samples]
     for method in arguments.methods.split(","):
-        row(f"ModelOpt, {method}", timed(*peer, result, precision, method, *layers))
-    if declined := layers - set(quantized_layers(result)):
+        seconds = timed(*peer, result, precision, method, *layers)
+        row(f"ModelOpt, {method}", taken := quantized_layers(result), seconds)
+    if fresh and (declined := layers - taken):
         content = json.loads(scales.read_text())
         content["sensitive"] |= {name: 0 for name, held in sources.items() if held & declined}
         scales.write_text(json.dumps(content))
-        timed(*ours, "--no-verify", "--calibration", scales)
-        row("convtool", "", "(without the layers that ModelOpt declined)")
+        run_ours(*unchecked)
+        row("convtool", layers - declined, "(without the layers that ModelOpt declined)")
 
 
 def main() -> None:
@@ -118,6 +119,7 @@ def main() -> None:
     parser.add_argument("--methods", default="entropy,max", help="ModelOpt's; its default is first")
     parser.add_argument("--precision", default="int8,fp8")
     parser.add_argument("--all-layers", action="store_true", help="not just those that fit")
+    parser.add_argument("--time-only", action="store_true", help="measure no errors")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch, "model.onnx")
