@@ -27,16 +27,18 @@ def explained(
     def obstacle(node: str, op: str, reason: str) -> Obstacle:
         return Obstacle(origins.get(node, [node])[-1] or "the model", op, reason, way_out(op))
 
-    if isinstance(failure, UnbuildableError) and failure.obstacles:
+    obstacles = failure.obstacles if isinstance(failure, UnbuildableError) else []
+    if any(found.op for found in obstacles):
         worded = [
             found if found.way_out else obstacle(found.node, found.op, in_our_words(found.reason))
-            for found in failure.obstacles
+            for found in obstacles
         ]
         return UnbuildableError(headline, list(dict.fromkeys(worded)))
     if isinstance(failure, WorkerDied):
         reason = f"the build stopped: {str(failure).splitlines()[0]}"
     else:
-        reason = in_our_words(str(failure).partition("\n")[2])
+        complaint = obstacles[0].reason if obstacles else str(failure).partition("\n")[2]
+        reason = in_our_words(complaint)
     model = onnx.load(request.onnx, load_external_data=False)
     trial = replace(
         request,

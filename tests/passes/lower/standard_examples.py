@@ -214,6 +214,7 @@ add("trace_and_product", "contract_pairwise",
     lambda g, a, b: g.Einsum(a, b, equation="...Aii,Aj->j..."), ("n", 2, 3, 3), (2, 4))
 add("vectors", "make_a_row", lambda g, x: [g.Softmax(x), g.ArgMin(x, keepdims=0)], ("n",))
 add("scalars", "make_a_vector", lambda g, x: [g.ReduceL1(x), g.Flatten(x, axis=0)], ())
+add("eye", "compare_positions", lambda g, x: [g.EyeLike(x, k=-1), g.EyeLike(x, dtype=7)], ("n", 4))
 add("running_product", "scan_products",
     lambda g, x: g.CumProd(x, I64(0), exclusive=1, reverse=1), ("n", 3))
 add("statistics", "separate_statistics",
@@ -306,6 +307,13 @@ def handed_out(g, x, source):
     return g.ScatterND(x, where, g.Slice(source, [0], g.Shape(where, end=1), [0]))
 
 
+def whole_rows(g, x, flags, *, axes=(1, 2)):
+    """As PyTorch exports x[flags] = tanh(x[flags])."""
+    where = places(g, g.Expand(g.Unsqueeze(flags, axes), g.Shape(x)))
+    flat = g.Reshape(g.Tanh(g.GatherND(x, places(g, flags))), [-1])
+    return g.ScatterND(x, where, g.Slice(flat, [0], g.Shape(where, end=1), [0]))
+
+
 def masked_mean(g, x):
     return g.ReduceMean(g.Exp(g.GatherND(x, places(g, g.Less(x, 0.5)))), keepdims=0)
 
@@ -340,6 +348,8 @@ add("counting_ones", "count_through_ones",
     lambda g, x: g.NonZero(g.ConstantOfShape(g.Shape(x), value=np.ones(1, I64))), ("n", 2))
 add("rescaled_rows", "assign_under_mask", rescaled_rows, (2, "n", 4), (bool, (2, "n")))
 add("handed_out", "assign_under_mask", handed_out, (3, 4), (12,))
+add("whole_rows", "assign_under_mask", whole_rows, ("n", 2, 3), (bool, ("n",)),
+    flags=lambda noise: np.arange(noise.size) != 1)
 add("masked_mean", "summarize_under_mask", masked_mean, ("n", 4))
 add("top_5000", "select_in_rounds", lambda g, x: g.multi("TopK", 2, x, [5000], axis=0, largest=0),
     (6000, 2), x=lambda noise: np.argsort(noise, axis=0))

@@ -8,7 +8,7 @@ from convtool.passes.driver import rewrite
 from convtool.passes.rule import Target
 from tests.helpers import make_graph, weights
 from tests.passes.lower.lowered import lowered
-from tests.passes.lower.standard_examples import fake_quantized, high, loop, places
+from tests.passes.lower.standard_examples import fake_quantized, high, loop, places, whole_rows
 
 F, I64 = np.float32, np.int64
 
@@ -87,6 +87,13 @@ def test_selected_values_that_interact_are_not_made_dense():
         return g.ScatterND(x, where, g.Softmax(g.GatherND(x, where)))
 
     assert "depends on the data" in reasons(model, (3, 4))
+
+
+def test_rows_that_are_written_as_columns_are_not_made_dense():
+    def model(g, x, flags):
+        return whole_rows(g, x, flags, axes=(0, 2))
+
+    assert "depends on the data" in reasons(model, (3, 3, 3), (bool, (3,)))
 
 
 def test_uint64_values_that_may_use_the_top_bit_are_not_compared_as_signed():

@@ -13,6 +13,7 @@ from convtool.passes.lower.notation import (
     move_axis,
     padded,
     part,
+    positions,
     rank,
     size,
     values_of,
@@ -68,6 +69,14 @@ def make_a_vector(g: Site, x: Tensor, axes: Tensor | None = None, **attrs: Any) 
         return None
     vector = g.Reshape(x, [1])
     return g.Flatten(vector) if g.node.op == "Flatten" else g.op(g.node.op, vector, keepdims=0)
+
+
+@lowering("EyeLike")
+def compare_positions(g: Site, x: Tensor, *, k: int = 0, dtype: int = 0) -> Replacement:
+    """EyeLike of a free size -> Equal of the rows' and the columns' numbers"""
+    rows, columns = (positions(g, size(g, x, axis)) for axis in (0, 1))
+    is_diagonal = g.Equal(g.Unsqueeze(g.Add(rows, k), [1]), columns)
+    return g.cast(is_diagonal, numpy_type(dtype) if dtype else x.dtype)
 
 
 @rule(op(["And", "Or"], value("x"), constant("c"), name="node"), required=True)
@@ -192,6 +201,7 @@ RULES = [
     settle_logic,
     make_a_row,
     make_a_vector,
+    compare_positions,
     scan_products,
     keep_everything,
     normalize_by_batch,

@@ -13,6 +13,7 @@ from convtool.graph.ir import Constant, Node, Tensor
 from convtool.graph.schemas import attributes_of, numpy_type, schema_of
 from convtool.graph.sizes import LARGEST, bounds, exact_quotient, is_static
 from convtool.passes.lower.ranges import whole_range
+from convtool.passes.lower.wording import NO_SUCH_OPERATOR
 from convtool.passes.rule import Target
 
 MOST_AXES = 8
@@ -36,6 +37,8 @@ def known_fault(node: Node, target: Target) -> str | None:
     kind = node.kind
     if kind in CONTAINERS:
         return "an engine holds tensors only, and no sequences or optionals"
+    if node.bodies and kind not in ("If", "Loop", "Scan"):
+        return NO_SUCH_OPERATOR
     if kind in DATA_DEPENDENT and (target.runtime == "rtx" or kind in ("Unique", "Compress")):
         return "the size of its result depends on the data"
     for tensor in (*node.inputs, *node.outputs):

@@ -7,7 +7,7 @@ import numpy as np
 from convtool.graph.emit import Emitter
 from convtool.graph.ir import FLOAT32, FLOAT_TYPES, Node, Tensor
 from convtool.graph.pattern import Match, op, value
-from convtool.graph.schemas import BROADCASTING, POINTWISE
+from convtool.graph.schemas import BROADCASTING, POINTWISE, RESHAPES
 from convtool.passes.lower.faults import MOST_TOP, most_selected
 from convtool.passes.lower.lowering import lowering
 from convtool.passes.lower.notation import (
@@ -91,13 +91,14 @@ def count_through_ones(g: Site, x: Tensor) -> Replacement:
 
 
 _places = op("Transpose", op("NonZero", value("mask"), shared=True), name="places", shared=True)
+_spread = op("Expand", op(RESHAPES, value("mask"), name="lengthened", shared=True), shared=True)
 
 
 class _Unselected:
     """Computes for every element what the model computes for the selected ones."""
 
     def __init__(self, g: Emitter, mask: Tensor, places: Tensor) -> None:
-        self.g, self.mask, self.places = g, g.cast(mask, bool), places
+        self.g, self.given, self.mask, self.places = g, mask, g.cast(mask, bool), places
         require(rank(places) == 2 and places.shape[1] == rank(mask), "its indices are rearranged")
         self.done: dict[Tensor, Tensor] = {}
 
@@ -138,8 +139,22 @@ class _Unselected:
             x = node.inputs[0] if is_prefix else x
         if self.has_rows(x):
             return self.of(x)
+        if (whole := self._whole_rows(x)) is not None:
+            return whole
         flat = g.CumSum(g.Reshape(g.cast(self.mask, np.int32), [-1]), 0, exclusive=1)
         return taps(g, x, 0, g.Reshape(g.cast(flat, np.int64), g.Shape(self.mask)))
+
+    def _whole_rows(self, x: Tensor) -> Tensor | None:
+        """PyTorch reads with a mask of fewer axes, but writes flat values with it expanded."""
+        rows = x.producer.inputs[0] if x.producer and x.producer.kind in RESHAPES else None
+        read, spread = rows and _selected_by(rows), next(_spread.match(self.given, Match()), None)
+        if not (rows and read and spread and x.rank == 1):
+            return None
+        mask, inner = read.captures["mask"], rows.shape[1:]
+        is_by_row = spread.captures["lengthened"].output.shape == mask.shape + (1,) * len(inner)
+        is_same = spread.captures["mask"] is mask and self.mask.shape == mask.shape + inner
+        require(is_same and is_by_row, "it writes other rows than it reads")
+        return _Unselected(self.g, mask, read.captures["places"].output).of(rows)
 
 
 @rule(op("ScatterND", value("data"), _places, value("updates"), name="node"), required=True)

@@ -22,6 +22,7 @@ from convtool.passes.lower.wording import in_our_words
 from convtool.passes.rule import Target
 
 UNASKED = ""
+_PROBE = "probe"
 MOST_VALUES = 16  # a longer constant is a weight, whose values decide nothing
 LONGEST_VECTOR = 2**14  # such as a window, which the parser wants as a constant
 _answers: WeakKeyDictionary[Any, dict[Hashable, str | None]] = WeakKeyDictionary()
@@ -63,7 +64,7 @@ def _answer(signature: Hashable, model: Callable[[], Graph], target: Target) -> 
     if signature not in answers:
         replies = target.refusals([export(model()).whole().SerializeToString()])
         reply = replies[0] if replies else UNASKED
-        answers[signature] = reply and in_our_words(reply)
+        answers[signature] = reply and in_our_words(reply).replace(f"{_PROBE}: ", "")
     return answers[signature]
 
 
@@ -91,13 +92,13 @@ def _signature(tensor: Tensor) -> Hashable:
 
 def _probe(node: Node, inputs: list[Tensor]) -> Graph:
     outputs = [Variable(t.name and f"out{i}", _type(t)) for i, t in enumerate(node.outputs)]
-    alone = Node(node.op, "probe", node.attrs, inputs, outputs, node.domain)
+    alone = Node(node.op, _PROBE, node.attrs, inputs, outputs, node.domain)
     free = [tensor for tensor in inputs if tensor.name and isinstance(tensor, Variable)]
     return Graph([alone], free, [tensor for tensor in outputs if tensor.name])
 
 
 def _int8_convolution() -> Graph:
-    g, x = Emitter("probe"), Variable("x", FLOAT32, (1, 16, 8, 8))
+    g, x = Emitter(_PROBE), Variable("x", FLOAT32, (1, 16, 8, 8))
     format_ = np.float32(0.1), np.int8(0)
     operands = g.QuantizeLinear(x, *format_), np.ones((16, 16, 3, 3), np.int8)
     y = g.Conv(*(g.DequantizeLinear(q, *format_) for q in operands))

@@ -7,7 +7,9 @@ _MISSING = re.compile(
     r"^false$|plugin.* not found|failed to load \w+ plugin|no runners|Op type \S+ is not supported",
     re.I | re.M,
 )
-_NOISE = re.compile(r"cudaError|CUDA driver|--- (Begin|End) node|While parsing node|^\W*$")
+_NOISE = re.compile(
+    r"cudaError|CUDA driver|--- (Begin|End) node|While parsing node|Invalid Node|^\W*$"
+)
 _PREFIXES = re.compile(
     r'^.*&& "|^.*Error Code \d+: [\w ]+\(|^.*Assertion failed: (?:.*?: (?=[A-Z]))?|^\[.*?\] '
 )
