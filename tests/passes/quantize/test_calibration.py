@@ -88,7 +88,9 @@ def test_memory_does_not_grow_with_the_samples():
         calibration_samples = stream(graph, samples((1, 32, 32, 32), count))
         tracemalloc.start()
         try:
-            assert len(calibrate(graph, layers, calibration_samples, INT8, "mse", "rtx")) == 2
+            assert (
+                len(calibrate(graph, layers, calibration_samples, INT8, "percentile", "rtx")) == 2
+            )
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
