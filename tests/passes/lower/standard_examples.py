@@ -368,6 +368,25 @@ add("high_repeat", "repeat_high_rank",
     lambda g, x: flat(g, g.Expand(g.Unsqueeze(high(g, x), [5]), [3, 1, 2, 1, 1, 1, 1, 1])),
     ("n", 384))
 
+# The runtime builds these as they are, and on the GPU gives other values.
+add = partial(example, "corrections")
+add("upper_by_default", "state_upper", lambda g, x: [g.Trilu(x), g.Trilu(x, I64(-1))], ("n", 4, 5))
+add("far_below_the_best", "subtract_log_sum",
+    lambda g, x: [g.LogSoftmax(g.Mul(x, 200)), g.LogSoftmax(x, axis=0)], ("n", 5))
+add("large_exponents", "sum_below_the_peak",
+    lambda g, x: [g.ReduceLogSumExp(g.Mul(x, 200), [0, -1], keepdims=0), g.ReduceLogSumExp(x)],
+    ("n", 2, 5))
+add("crossed_bounds", "clamp_in_order", lambda g, x, high: [g.Clip(x, 2, 1), g.Clip(x, 0, high)],
+    ("n", 5), (), high=lambda _: -0.5)
+for mode in ("wrap", "reflect"):
+    add(f"crop_and_{mode}", "crop_before_padding",
+        lambda g, x, *, m=mode: g.Pad(x, [0, -1, 0, 2], mode=m), ("n", 4))
+add("odd_power", "sum_window_powers", lambda g, x: g.GlobalLpPool(x, p=3), IMAGE)
+for op, name in (("MaxPool", "maximize_windows"), ("AveragePool", "average_windows")):
+    add(f"{op}_past_the_data", name,
+        lambda g, x, *, op=op: g.op(op, x, kernel_shape=[2, 2], strides=[2, 3], pads=[1] * 4,
+                                    ceil_mode=1), IMAGE)
+
 # The runtime takes these, but bug reports doubt that it computes them right.
 add = partial(example, "native")
 add("volume_samples", "", lambda g, x, grid: g.GridSample(x, grid),

@@ -31,6 +31,14 @@ def reasons(function, *specs):
             lambda g, x: g.ScatterElements(x, np.zeros((1, 1, 1, 1), I64), weights(1, 1, 1, 1)),
             ["ScatterElements"],
         ),
+        (
+            lambda g, x: g.MaxPool(
+                x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, ceil_mode=1
+            ),
+            ["MaxPool"],
+        ),
+        (lambda g, x: g.Trilu(g.Clip(x, 1, 1), upper=0), ["Clip", "Trilu"]),
+        (lambda g, x: g.Pad(x, [0, 0, 1, 0, 0, 0, 0, 2], mode="wrap"), ["Pad"]),
         (lambda g, x: g.multi("TopK", 2, x, [3]), ["TopK"]),
         (lambda g, x: g.Softmax(g.Gelu(x)), ["Gelu", "Softmax"]),
     ],

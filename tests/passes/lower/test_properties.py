@@ -184,3 +184,9 @@ def test_in_half_precision_a_row_with_every_key_masked_stays_finite():
     graph = make_graph(model, (np.float16, (1, 3, 8)), (np.int32, (1, 3)))
     feed = {"x": np.ones((1, 3, 8), np.float16), "mask": np.zeros((1, 3), np.int32)}
     np.testing.assert_allclose(run_lowered(graph, **feed)[0], 1, rtol=2e-3)
+
+
+def test_a_log_sum_takes_infinities():
+    x = np.float32([[-np.inf, -np.inf], [np.inf, 0], [-np.inf, 900], [900, 900]])
+    graph = make_graph(lambda g, x: g.ReduceLogSumExp(x, [1], keepdims=0), x.shape)
+    np.testing.assert_allclose(run_lowered(graph, x=x)[0], np.logaddexp(*x.T), rtol=1e-6)

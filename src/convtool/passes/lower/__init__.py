@@ -15,6 +15,7 @@ from convtool.passes.lower import (
     classical,
     contrib,
     control,
+    corrections,
     diagnosis,
     elementary,
     fourier,
@@ -56,6 +57,7 @@ EXPAND: list[Rule] = [
 RULES: list[Rule] = [
     *algebra.RULES,
     *bits.RULES,
+    *corrections.RULES,
     *fourier.RULES,
     *pooling.RULES,
     *resize.RULES,

@@ -56,7 +56,7 @@ def floor_remainder(g: Site, a: Tensor, b: Tensor, *, fmod: int = 0) -> Replacem
     return g.Where(is_opposed, g.Add(rest, b), rest)
 
 
-@lowering(["ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "Softmax"])
+@lowering(["ArgMax", "ArgMin", "Hardmax", "Softmax"])
 def make_a_row(g: Site, x: Tensor, **attrs: Any) -> Replacement:
     """Softmax or ArgMax of a vector -> of a matrix with one row"""
     return g.Squeeze(g.like(g.node, g.Unsqueeze(x, [0]), axis=1), [0]) if rank(x) == 1 else None

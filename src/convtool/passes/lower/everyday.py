@@ -21,7 +21,7 @@ _TYPES = {
     **dict.fromkeys(
         "Acos Asin Atan AveragePool BatchNormalization Ceil Conv Cos Elu Erf Exp Floor Gelu Gemm"
         " GlobalAveragePool GlobalMaxPool GridSample GroupNormalization GRU HardSigmoid"
-        " InstanceNormalization IsInf IsNaN LayerNormalization LeakyRelu Log LogSoftmax LRN LSTM"
+        " InstanceNormalization IsInf IsNaN LayerNormalization LeakyRelu Log LRN LSTM"
         " MatMul MaxPool Mean PRelu Reciprocal ReduceL2 ReduceMean Relu Resize RMSNormalization"
         " Round Selu Sigmoid Sin Softmax Softplus Softsign Sqrt Tan Tanh".split(),
         _FLOATS,
@@ -42,7 +42,7 @@ _TYPES = {
 }
 _FEWEST_AXES = {
     **dict.fromkeys([*REDUCTIONS, "Flatten"], 1),
-    **dict.fromkeys("ArgMax ArgMin BatchNormalization LogSoftmax Softmax".split(), 2),
+    **dict.fromkeys("ArgMax ArgMin BatchNormalization Softmax".split(), 2),
     **dict.fromkeys(
         "GlobalAveragePool GlobalMaxPool GroupNormalization InstanceNormalization".split(), 3
     ),

@@ -193,6 +193,36 @@ def _loop(node: Node) -> str | None:
     return None
 
 
+def _pool(node: Node) -> str | None:
+    attrs, shape = node.attrs, node.inputs[0].shape
+    if node.op.endswith("LpPool") and attrs.get("p", 2) % 2:
+        return "the runtime leaves out the Abs before an odd power"
+    if not attrs.get("ceil_mode") or shape is None or attrs.get("auto_pad", "").startswith("SAME"):
+        return None
+    count = len(attrs["kernel_shape"])
+    pads, strides = attrs.get("pads", [0] * 2 * count), attrs.get("strides", [1] * count)
+    for i, (length, kernel) in enumerate(zip(shape[2:], attrs["kernel_shape"], strict=False)):
+        room = length + pads[i] + pads[i + count] - kernel
+        overhang = -room % strides[i] if isinstance(room, int) else strides[i] - 1
+        if pads[i + count] + overhang >= kernel:
+            return "the runtime keeps a last window that starts past the data"
+    return None
+
+
+def _clip(node: Node) -> str | None:
+    if not (node.input(1) and node.input(2)):
+        return None
+    low, high = node.known(1), node.known(2)
+    is_ordered = low is not None and high is not None and not (low > high).any()
+    return None if is_ordered else "the runtime lets the lower bound win where the two cross"
+
+
+def _pad(node: Node) -> str | None:
+    crops = (pads := node.known(1)) is not None and (pads < 0).any()
+    is_copied = node.attrs.get("mode") in ("wrap", "reflect")
+    return "the runtime pads with what it has cropped" if crops and is_copied else None
+
+
 def _layout(node: Node) -> str | None:
     return "the runtime would ignore its attribute 'layout'" if node.attrs.get("layout") else None
 
@@ -200,18 +230,26 @@ def _layout(node: Node) -> str | None:
 _BY_KIND: dict[str, Callable[[Node], str | None]] = {
     "Attention": _attention,
     "Cast": _cast,
+    "Clip": _clip,
     "ConvTranspose": _conv_transpose,
     "DequantizeLinear": _dequantize,
     "HammingWindow": lambda node: (
         "the runtime would ignore its coefficients" if "alpha" in node.attrs else None
     ),
     "If": _if,
+    "LogSoftmax": lambda node: "the runtime takes the Log of a Softmax, which underflows",
     "Loop": _loop,
     "MatMul": _matmul,
     "MeanVarianceNormalization": lambda node: "the runtime leaves out its epsilon",
+    "Pad": _pad,
     "QuantizeLinear": _quantize,
+    "ReduceLogSumExp": lambda node: "the runtime's sum overflows",
     "Resize": _resize,
     "TensorScatter": lambda node: "the runtime would write into its input",
     "TopK": _top_k,
+    "Trilu": lambda node: (
+        None if "upper" in node.attrs else "the runtime's default is the lower half"
+    ),
+    **dict.fromkeys(["AveragePool", "GlobalLpPool", "LpPool", "MaxPool"], _pool),
     **dict.fromkeys(["GRU", "LSTM", "RNN"], _layout),
 }

@@ -18,7 +18,8 @@ from convtool.passes.rule import Declined, Replacement, Site, require, rule
 from convtool.passes.upgrade import upgrade
 
 _HAS_BETTER = frozenset(
-    ["CastLike", "Range", "DynamicQuantizeLinear", "HammingWindow", "AffineGrid"]
+    "AffineGrid CastLike Clip DynamicQuantizeLinear HammingWindow LogSoftmax Range"
+    " ReduceLogSumExp".split()
 )
 
 

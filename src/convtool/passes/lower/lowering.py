@@ -20,10 +20,11 @@ from convtool.passes.rule import Declined, Replacement, Rule, Site, require
 Function = Callable[..., Replacement]
 # These can be lowered even where inference has lost the rank, as in a loop's body.
 _ANY_RANK = frozenset(
-    "BiasAdd BiasGelu BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor DequantizeLinear"
+    "BiasAdd BiasGelu BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Clip DequantizeLinear"
     " DynamicQuantizeLinear DynamicQuantizeMatMul Expm1 FastGelu FusedConv FusedGemm Gelu Log1p"
-    " MatMulIntegerToFloat MatMulNBits Mod QuantizeLinear QuickGelu SimplifiedLayerNormalization"
-    " SkipLayerNormalization SkipSimplifiedLayerNormalization".split()
+    " LogSoftmax MatMulIntegerToFloat MatMulNBits Mod Pad QuantizeLinear QuickGelu ReduceLogSumExp"
+    " SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization"
+    " Trilu".split()
 )
 
 
