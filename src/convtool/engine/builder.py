@@ -64,7 +64,7 @@ def build(runtime: Runtime, request: BuildRequest) -> EngineInfo:
     take_errors(runtime)
     if not parser.parse_from_file(str(request.onnx)):
         raise UnbuildableError(f"{runtime.title} refuses the model:", parser_errors(parser))
-    _allow_unfused_attention(trt, network)
+    allow_unfused_attention(trt, network)
     types = {layer.get_output(0).dtype for layer in network if layer.num_outputs}
     if trt.DataType.FP8 in types and runtime.is_rtx and not request.target:
         gpus = "RTX GPUs from Ada (sm89) on"
@@ -101,7 +101,7 @@ def _configure(runtime: Runtime, config: Any, request: BuildRequest) -> str:
     return runtime.set_targets(config, request.target, cuda.find_gpu())
 
 
-def _allow_unfused_attention(trt: Any, network: Any) -> None:
+def allow_unfused_attention(trt: Any, network: Any) -> None:
     """Otherwise the build fails wherever no fused kernel fits."""
     kind = getattr(trt.LayerType, "ATTENTION_INPUT", None)
     for layer in network if kind else ():

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from convtool.engine.builder import _allow_unfused_attention, new_parser, parser_errors
+from convtool.engine.builder import allow_unfused_attention, new_parser, parser_errors
 from convtool.engine.log import take_errors
 from convtool.engine.runtime import Runtime
 from convtool.errors import MachineError
@@ -27,7 +27,7 @@ def _refusal(runtime: Runtime, model: bytes) -> str | None:
     # RTX builds one node in milliseconds. TensorRT would time kernels for seconds.
     if not runtime.is_rtx or _needs_profile(network):
         return None
-    _allow_unfused_attention(runtime.load(), network)
+    allow_unfused_attention(runtime.load(), network)
     if builder.build_serialized_network(network, builder.create_builder_config()) is None:
         return take_errors(runtime) or "the build failed"
     return None

@@ -386,6 +386,11 @@ for op, name in (("MaxPool", "maximize_windows"), ("AveragePool", "average_windo
     add(f"{op}_past_the_data", name,
         lambda g, x, *, op=op: g.op(op, x, kernel_shape=[2, 2], strides=[2, 3], pads=[1] * 4,
                                     ceil_mode=1), IMAGE)
+add("twin_averages", "average_windows",
+    lambda g, x: [g.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=counts)
+                  for counts in (0, 1)], IMAGE)
+add("twin_elus", "expand_function", lambda g, x: [g.Elu(x, alpha=a) for a in (0.5, 0.7, 1.0)],
+    ("n", 5))
 
 # The runtime takes these, but bug reports doubt that it computes them right.
 add = partial(example, "native")

@@ -39,6 +39,7 @@ def reasons(function, *specs):
         ),
         (lambda g, x: g.Trilu(g.Clip(x, 1, 1), upper=0), ["Clip", "Trilu"]),
         (lambda g, x: g.Pad(x, [0, 0, 1, 0, 0, 0, 0, 2], mode="wrap"), ["Pad"]),
+        (lambda g, x: g.Elu(g.Elu(x, alpha=0.5), alpha=0.7), ["Elu", "Elu"]),
         (lambda g, x: g.multi("TopK", 2, x, [3]), ["TopK"]),
         (lambda g, x: g.Softmax(g.Gelu(x)), ["Gelu", "Softmax"]),
     ],

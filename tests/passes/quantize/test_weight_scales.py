@@ -49,7 +49,7 @@ def product(form, kind=INT8, dtype=np.float16, other_axis=False, zero=0, rounds=
 
 
 @pytest.mark.parametrize("kind", FORMATS.values(), ids=FORMATS)
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", [form for form in FORMS if form != "Conv"])
 def test_the_result_stays_and_no_sum_can_overflow(form, kind):
     result = rewritten(make_graph(*product(form, kind)), [split_weight_scales], tolerance=2e-3)
     assert result.counts["split_weight_scales"] == 1
@@ -65,6 +65,11 @@ def test_the_result_stays_and_no_sum_can_overflow(form, kind):
 @pytest.mark.parametrize("form", FORMS)
 def test_near_misses(form, change):
     assert not rewritten(make_graph(*product(form, **change)), [split_weight_scales]).counts
+
+
+@pytest.mark.parametrize("kind", FORMATS.values(), ids=FORMATS)
+def test_a_convolution_keeps_its_scales_per_channel(kind):
+    assert not rewritten(make_graph(*product("Conv", kind)), [split_weight_scales]).counts
 
 
 def test_tensorrt_keeps_its_scales_per_channel():

@@ -31,6 +31,8 @@ _PASSES_BYTES = frozenset(["Cast", "Identity", "Shape", "Size"])
 _MEANT_FOR_BYTES = frozenset(
     "DequantizeLinear DequantizePacked ImageDecoder QuantizeLinear".split()
 )
+# When it merges equal layers, the runtime does not compare these attributes. With their defaults.
+_OVERLOOKED = {"AveragePool": ("count_include_pad", 0), "Elu": ("alpha", 1.0)}
 
 
 def known_fault(node: Node, target: Target) -> str | None:
@@ -50,7 +52,17 @@ def known_fault(node: Node, target: Target) -> str | None:
         for name, default in _later_attributes(node.op).items():
             if node.attrs.get(name, default) != default:
                 return f"the runtime would ignore its attribute '{name}'"
+    if kind in _OVERLOOKED and _has_twin(node, *_OVERLOOKED[kind]):
+        return "the runtime would take it for another layer on the same input"
     return _BY_KIND[kind](node) if kind in _BY_KIND else None
+
+
+def _has_twin(node: Node, name: str, default: Any) -> bool:
+    def setting(other: Node) -> Any:
+        return other.attrs.get(name, default)
+
+    siblings = (other for other in node.inputs[0].outputs if other.kind == node.kind)
+    return setting(node) != default and any(setting(other) != setting(node) for other in siblings)
 
 
 def _type_fault(node: Node, dtype: np.dtype) -> str | None:

@@ -1,8 +1,8 @@
 """TensorRT-RTX applies per-channel weight scales in a kernel of their own, after the product.
 
-Until then it holds the unscaled sums: a matrix product's in fp16, where they overflow, and a
-convolution's in fp32, at twice the size. A scale for the whole weight is applied before they are
-stored, so each channel's scale is split into such a one and a Mul.
+Until then it holds a matrix product's unscaled sums in fp16, where they overflow. A scale for the
+whole weight is applied before they are stored, so each channel's scale is split into such a one and
+a Mul. Convolutions are left alone: they hold their sums in fp32, and give inf once they are split.
 """
 
 import math
@@ -16,7 +16,7 @@ from convtool.graph.ir import FLOAT16, Node, Tensor
 from convtool.graph.pattern import op
 from convtool.passes.rule import ON_RTX, Replacement, Site, rule
 
-PRODUCTS = ("Conv", "Gemm", "MatMul")
+PRODUCTS = ("Gemm", "MatMul")
 LARGEST_SUM = 2**15
 _LARGEST_CODE = {np.dtype(np.int8): 128, np.dtype(ml_dtypes.float8_e4m3fn): 448}
 _LEAST_EXPONENT = -24  # of fp16
@@ -57,15 +57,12 @@ def split_weight_scales(g: Site, layer: Node) -> Replacement:
     factors = scales.astype(np.float32) / np.float32(common)
     if np.abs(factors).max() > np.finfo(FLOAT16).max:
         return None
-    by_channel = [-1, *[1] * (codes.ndim - 2)]
-    inputs = [*layer.inputs, g.tensor(factors.reshape(by_channel), FLOAT16)]
+    inputs = [*layer.inputs, g.tensor(factors, FLOAT16)]
     inputs[slot] = g.DequantizeLinear(codes, np.float16(common), np.zeros((), codes.dtype))
     attrs = {name: value for name, value in head.attrs.items() if name != "beta"}
     steps = [Step(head.kind, attrs, (source, slot)), Step("Mul", {}, (PREVIOUS, len(inputs) - 1))]
     for index in (index for index in bias if inputs[index].name):
-        if head.kind == "Conv":
-            inputs[index] = g.Reshape(inputs[index], by_channel)
-        elif (beta := head.attrs.get("beta", 1)) != 1:
+        if (beta := head.attrs.get("beta", 1)) != 1:
             inputs[index] = g.Mul(inputs[index], beta)
         steps.append(Step("Add", {}, (PREVIOUS, index)))
     return g.op(FUSED, *inputs, steps=[*steps, *rest])
@@ -83,8 +80,7 @@ def _stored_weights(weights: Tensor, product: Step) -> tuple[np.ndarray, np.ndar
         return None
     is_symmetric = (zeros := node.known(2, np.zeros(()))) is not None and not zeros.any()
     order = order or range(codes.ndim)
-    is_plain = len(order) == codes.ndim and (codes.ndim == 2 or product.kind == "Conv")
-    if not is_symmetric or not is_plain:
+    if not is_symmetric or not len(order) == codes.ndim == 2:
         return None
     is_by_output = order[output_axis(product)] == node.attrs.get("axis", 1) % codes.ndim
     return (np.ascontiguousarray(codes.transpose(order)), scales) if is_by_output else None
