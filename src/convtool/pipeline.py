@@ -71,11 +71,11 @@ def build(
     source, exact, reduced, record = _reduced(model, options, worker, progress, has_gpu)
 
     def attempt(reduced: Reduced, tf32: bool) -> tuple[Optimized, Check | None]:
-        result = finish(source, exact, reduced, record)
+        tf32 = tf32 and reduced.bears_tf32
+        result = finish(source, exact, replace(reduced, bears_tf32=tf32), record)
         if not all(check.passed for check in result.record.checks):
             return result, None
-        settings = replace(options, tf32=tf32 and reduced.bears_tf32)
-        return result, _compile(result, settings, worker, progress, plan)
+        return result, _compile(result, replace(options, tf32=tf32), worker, progress, plan)
 
     tf32 = options.tf32
     result, on_gpu = attempt(reduced, tf32)

@@ -15,10 +15,12 @@ from convtool.options import EXACT_TOLERANCE
 from convtool.passes import lower
 from convtool.passes.exact import Rewritten, checked, rewrite_exactly
 from convtool.passes.plugins import use_plugins
+from convtool.passes.precision.full_digits import with_full_digits
 from convtool.passes.precision.mixed import Aim, Reduced
 from convtool.passes.profile_check import check_profile
 from convtool.passes.quantize import to_eight_bits, with_own_scales
 from convtool.passes.reduce import to_half
+from convtool.passes.rule import ON_RTX, Target
 from convtool.passes.schedule import Schedule
 from convtool.progress import Progress
 from convtool.record import Port, Record
@@ -39,7 +41,12 @@ class Optimized:
 
     @cached_property
     def exported(self) -> Exported:
-        return export(self.graph)
+        return export_for(self.exact.schedule.target, self.graph, self.reduced.bears_tf32)
+
+
+def export_for(target: Target, graph: Graph, bears_tf32: bool) -> Exported:
+    is_rounded_anyway = target.runtime in ON_RTX and not (bears_tf32 and target.options.tf32)
+    return export(with_full_digits(graph) if is_rounded_anyway else graph)
 
 
 def rewrite(source: Source, schedule: Schedule, progress: Progress) -> Rewritten:

@@ -143,6 +143,12 @@ def test_beside_an_inaccurate_default_a_candidate_may_be_about_as_inaccurate():
     assert ranked([base, worse, similar]) == [similar, base]
 
 
+def test_beside_an_inaccurate_default_an_accurate_candidate_may_be_a_little_slower():
+    base, similar = trial(1, 0.02), trial(0.9, 0.021)
+    sound, slow = trial(1.03, 0.009), trial(1.2, 0.001)
+    assert ranked([base, similar, slow, sound]) == [sound, base]
+
+
 def test_combinations_go_from_all_gains_to_two():
     gains = [trial(0.5, a=4), trial(0.6, a=2), trial(0.7, b=0), trial(0.8, c=1), trial(1)]
     choices = [candidate.choices for candidate in combinations(schedule(), gains)]

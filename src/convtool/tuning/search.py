@@ -14,6 +14,7 @@ from convtool.tuning.trials import Trial, Trials
 
 TUNABLE = [rule for rule in ALL_RULES.values() if rule.wins_on is not None]
 NOISE = 0.005  # a smaller gain may be none
+REBUILT = 1.05  # about how much slower an engine gets with more layers in fp32
 FIRST_ROUND = 0.7  # of the time allowed
 
 
@@ -60,13 +61,16 @@ def ranked(tried: list[Trial]) -> list[Trial]:
     """Those that pass the gate and beat the first, fastest first; then the first itself."""
     base = tried[0]
     assert base.ms is not None
+    if not base.is_accurate:
+        # The first would be rebuilt with more precision, so a little slower is still a gain.
+        sound = [t for t in tried if t.ms and t.ms < base.ms * REBUILT and t.is_accurate]
+        if sound:
+            return [*sorted(sound, key=lambda trial: trial.ms or 0), base]
 
     def passes(trial: Trial) -> bool:
         # If the first one fails too, the build will give the winner more precision as well.
-        allowed = (
-            trial.tolerance if (base.error or 0) <= base.tolerance else 1.2 * (base.error or 0)
-        )
-        return trial.error is None or trial.error <= allowed
+        is_as_good = not base.is_accurate and (trial.error or 0) <= 1.2 * (base.error or 0)
+        return trial.is_accurate or is_as_good
 
     gains = [t for t in tried if t.ms is not None and t.ms < base.ms * (1 - NOISE) and passes(t)]
     return [*sorted(gains, key=lambda trial: trial.ms or 0), base]

@@ -17,14 +17,14 @@ from convtool.compiling import check_engine, compile_engine
 from convtool.engine.worker import Worker, WorkerDied
 from convtool.errors import ConvtoolError
 from convtool.graph.composite import label
-from convtool.graph.export import Exported, export
+from convtool.graph.export import Exported
 from convtool.graph.profile import corner
 from convtool.passes.exact import rewrite_exactly
 from convtool.passes.precision.mixed import Reduced
 from convtool.passes.reduce import approximate, to_half_like
 from convtool.passes.schedule import Schedule
 from convtool.source import Source
-from convtool.transform import set_precision
+from convtool.transform import export_for, set_precision
 
 MOST_WORKERS = 6
 RUNS = 60
@@ -39,6 +39,10 @@ class Trial:
     tolerance: float = math.inf
     failure: str | None = None
     tf32: bool = True
+
+    @property
+    def is_accurate(self) -> bool:
+        return self.error is None or self.error <= self.tolerance
 
 
 class Trials:
@@ -120,7 +124,7 @@ class Trials:
         trial.tf32 = schedule.target.options.tf32 and reduced.bears_tf32
         if is_first and precision in ("fp16", "bf16"):
             self.first_half = reduced
-        return export(reduced.graph)
+        return export_for(schedule.target, reduced.graph, reduced.bears_tf32)
 
     def _measure(self, trial: Trial, exported: Exported | None) -> Trial:
         worker, source, target = self._idle.get(), self.source, trial.schedule.target

@@ -1,10 +1,13 @@
 """What stays in fp32, and why. Each model goes the whole way, and is checked in true precision."""
 
+import math
+
 import numpy as np
 import onnx
 import pytest
 
 import convtool
+from convtool.accuracy.reference import Reference
 from convtool.passes.precision.mixed import MixedPrecision
 from tests.helpers import make_graph, save_model, weights
 
@@ -143,15 +146,19 @@ def test_without_a_gpu_the_check_allows_for_sums_in_half_precision(reduce):
     assert list(reduce(edges, samples=BRIGHT).kept) == ["Conv_0"]
 
 
+CANCELS = weights(64, 64) - weights(64, 64).mean(axis=0)
+
+
 @pytest.mark.gpu
-def test_an_engine_that_fails_on_the_gpu_is_rebuilt_until_it_passes(reduce):
-    """Rounding the operands alone stays within the tolerance; 512 roundings of the sum do not."""
+def test_an_engine_that_fails_on_the_gpu_is_rebuilt_until_it_passes(reduce, monkeypatch):
+    """The CPU's check is blinded, so that only the GPU can see the lost digits."""
+    check = Reference.check
+    monkeypatch.setattr(
+        Reference, "check", lambda self, graph, subject, _: check(self, graph, subject, math.inf)
+    )
     record = reduce(
-        lambda g, x: g.MatMul(x, weights(8192, 256, scale=0.01)),
-        job=convtool.build,
-        samples={"x": weights(1024, 8192)},
-        tolerance=7e-4,
+        lambda g, x: g.MatMul(g.Add(x, 500.0), CANCELS), job=convtool.build, cache=False
     )
     assert record.checks[-1].subject == "engine" and record.checks[-1].passed
     assert "so it was rebuilt" in " ".join(record.notes)
-    assert list(record.kept) == ["MatMul_0"]
+    assert record.kept

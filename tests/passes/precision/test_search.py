@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from convtool.passes.precision.search import units_to_raise
+from convtool.passes.precision.search import units_to_cut, units_to_raise
 
 
 def measure(errors):
@@ -42,3 +42,28 @@ def test_what_is_left_always_fits(units):
     errors, costs = zip(*units, strict=True)
     raised = units_to_raise(dict(enumerate(costs)), measure(errors), 1e-2)
     assert measure(errors)(set(range(len(units))) - set(raised)) <= 1e-2
+
+
+def test_a_cut_takes_a_bargain_that_it_does_not_need_and_no_more():
+    errors, costs = [0.01, 0.004, 0.004, 0.0001], {0: 10, 1: 1, 2: 100, 3: 0.001}
+    assert sorted(units_to_cut(costs, measure(errors), 0.8)) == [0, 1]
+
+
+def test_a_cut_does_not_trust_errors_that_cancel():
+    signed = [0.01, 0.02, -0.02, 0.001]
+    raised = units_to_cut(
+        dict.fromkeys(range(4), 1.0), lambda low: abs(sum(signed[unit] for unit in low)), 0.4
+    )
+    assert sorted(raised) == [1, 2]
+
+
+@given(
+    st.lists(st.tuples(st.floats(1e-4, 0.02), st.floats(1, 100)), min_size=1, max_size=80),
+    st.floats(0.05, 0.9),
+)
+def test_a_cut_leaves_at_most_its_share(units, remaining):
+    errors, costs = zip(*units, strict=True)
+    left = set(range(len(units))) - set(
+        units_to_cut(dict(enumerate(costs)), measure(errors), remaining)
+    )
+    assert measure(errors)(left) <= remaining * math.hypot(*errors) * 1.001

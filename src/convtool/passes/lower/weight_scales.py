@@ -55,7 +55,7 @@ def split_weight_scales(g: Site, layer: Node) -> Replacement:
     # TensorRT merges products that read one input only if their scales are equal.
     common = 2.0 ** min(max(math.floor(math.log2(LARGEST_SUM / worst)), _LEAST_EXPONENT), 0)
     factors = scales.astype(np.float32) / np.float32(common)
-    if np.abs(factors).max() > np.finfo(FLOAT16).max:
+    if np.abs(factors).max() > np.finfo(np.float16).max:
         return None
     inputs = [*layer.inputs, g.tensor(factors, FLOAT16)]
     inputs[slot] = g.DequantizeLinear(codes, np.float16(common), np.zeros((), codes.dtype))
@@ -72,7 +72,7 @@ def _stored_weights(weights: Tensor, product: Step) -> tuple[np.ndarray, np.ndar
     """The 8-bit values as the product reads them, if each output channel has a scale."""
     node, order = weights.producer, None
     if node and node.op == "Transpose":  # as PyTorch exports a linear layer
-        node, order = node.inputs[0].producer, node.attrs.get("perm", (1, 0))
+        order, node = node.attrs.get("perm", (1, 0)), node.inputs[0].producer
     if not node or node.kind != "DequantizeLinear" or node.attrs.get("block_size"):
         return None
     codes, scales = node.known(0), node.known(1)

@@ -9,47 +9,22 @@ import math
 
 import numpy as np
 
-from convtool.graph.composite import spell_in_place
 from convtool.graph.emit import Emitter
 from convtool.graph.ir import FLOAT16, FLOAT32, Constant, Graph, Node, Tensor
-from convtool.graph.order import tidy
 from convtool.graph.sizes import is_static
+from convtool.passes.precision.products import is_depthwise, uses_tf32, with_products
 
 PRODUCTS_PER_STEP = 16
-_SUMS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 
 
 def as_on_gpu(graph: Graph, half_sums: bool = True, tf32: bool = False) -> Graph:
-    copy = graph.clone()
-    spell_in_place(copy)
-    nodes = []
-    for node in copy.nodes:
-        g, output = Emitter(node.name), node.output
-        is_sum = _is_float_sum(node)
-        if half_sums and is_sum and output.dtype == FLOAT16 and (steps := _roundings(node)) > 2:
+    def respell(g: Emitter, node: Node) -> None:
+        if half_sums and node.output.dtype == FLOAT16 and (steps := _roundings(node)) > 2:
             _sum_in_half(g, node, steps)
-        elif tf32 and is_sum and output.dtype == FLOAT32 and not _is_depthwise(node):
+        elif tf32 and uses_tf32(node):
             g.like(node, *(_as_tf32(g, t) for t in node.inputs[:2]), *node.inputs[2:])
-        if g.nodes:
-            node.detach()
-            g.nodes[-1].outputs = [output]
-        nodes += g.nodes or [node]
-    copy.nodes = nodes
-    tidy(copy)
-    return copy
 
-
-def _is_float_sum(node: Node) -> bool:
-    return (
-        node.kind in _SUMS
-        and node.output.dtype is not None
-        and all(t.shape for t in node.inputs[:2])
-        and not any(t.producer and t.producer.op == "DequantizeLinear" for t in node.inputs[:2])
-    )
-
-
-def _is_depthwise(node: Node) -> bool:
-    return node.op == "Conv" and node.attrs.get("group", 1) > 1 and node.inputs[1].shape[1] == 1
+    return with_products(graph, respell)
 
 
 def _roundings(node: Node) -> float:
@@ -62,14 +37,14 @@ def _roundings(node: Node) -> float:
         summed = (weights[0], *weights[2:])
         spread = node.attrs.get("group", 1) * math.prod(node.attrs.get("strides", [1]))
     products = math.prod(summed) / spread if is_static(summed) else 0
-    return products if _is_depthwise(node) else products / PRODUCTS_PER_STEP
+    return products if is_depthwise(node) else products / PRODUCTS_PER_STEP
 
 
 def _sum_in_half(g: Emitter, node: Node, steps: float) -> None:
     """Sums grow from zero, so on average a step adds half the squared error of the last."""
     x, weights, *bias = (g.cast(tensor, FLOAT32) for tensor in node.inputs if tensor.name)
     sums = [g.like(node, x, weights, *bias)]
-    if _is_depthwise(node) and isinstance(node.inputs[1], Constant):
+    if is_depthwise(node) and isinstance(node.inputs[1], Constant):
         sums.append(g.like(node, x, _up_to_peak(node.inputs[1].values), *bias))
     total = sums[0]
     for exact in sums:

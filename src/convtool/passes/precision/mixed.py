@@ -1,9 +1,8 @@
 """Half precision for all nodes but those that cannot bear it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from convtool.accuracy.emulate import emulated
 from convtool.accuracy.reference import Reference
@@ -18,11 +17,11 @@ from convtool.passes.precision.casts import Narrower, candidates
 from convtool.passes.precision.gpu_rounding import as_on_gpu
 from convtool.passes.precision.hazards import find_hazards, has_weights
 from convtool.passes.precision.ranges import Ranges, measure_ranges
-from convtool.passes.precision.search import MOST_SPLITS, units_to_raise
+from convtool.passes.precision.search import MOST_SPLITS, units_to_cut, units_to_raise
 from convtool.record import Check
 
 MARGIN = 0.8  # a search aims below the tolerance, since the GPU rounds in other places
-SEARCH_EFFORT = 3e11  # in node costs: a heavy model gets a coarser search
+SEARCH_EFFORT = 1.5e12  # in node costs: a heavy model gets a coarser search
 FEWEST_SPLITS = 5
 FLOPS_PER_ELEMENT = 100  # what a GPU computes in the time that it takes to move one value
 
@@ -104,51 +103,50 @@ class MixedPrecision:
 
         # TF32 has fp16's digits, so it can undo what a layer gains from staying in fp32.
         at_risk = any(has_weights(n) and why == self._too_coarse for n, why in self.kept.items())
-        result.check = check(tf32=at_risk)
-        if at_risk and not result.check.passed:
-            result.check, result.bears_tf32 = check(tf32=False), False
+        is_cut = at_risk and aim.remaining < 1
+        result.check = check(tf32=at_risk and not is_cut)
+        if at_risk and not is_cut and not result.check.passed:
+            result.check, is_cut = check(tf32=False), True
+        if is_cut:
+            result.bears_tf32 = False
             result.notes.append("TF32 is off, since the fp32 layers need all their digits.")
         return result
 
     def fit(self, reference: Reference, profile: Profile, aim: Aim) -> Reduced:
         """Moves nodes back to fp32 until the error is as aimed at, or none is left."""
-        search = partial(self._search, reference, node_costs(self.graph, profile))
-        if aim.remaining < 1:
-            search(lambda present: min(present, 1) * aim.remaining, half_sums=True)
-        search(lambda _: aim.tolerance, half_sums=not aim.measured_later)
-        return self.result(reference, aim)
+        costs, everywhere = node_costs(self.graph, profile), range(len(reference.cases))
+        effort = int(SEARCH_EFFORT / (sum(costs.values()) + 1))
+        splits = min(max(effort, FEWEST_SPLITS), MOST_SPLITS)
 
-    def _search(
-        self,
-        reference: Reference,
-        costs: Mapping[Node, float],
-        allowed_after: Callable[[float], float],
-        half_sums: bool,
-    ) -> None:
-        cases = reference.cases
-        hard: list[int] = []  # searching on the worst cases alone is many times quicker
-        splits = min(
-            max(int(SEARCH_EFFORT / (sum(costs.values()) + 1)), FEWEST_SPLITS), MOST_SPLITS
-        )
-
-        def errors(narrow: Sequence[Node], indices: Sequence[int]) -> list[float]:
-            run = emulated(as_on_gpu(self.narrow(narrow), half_sums))
-            try:
-                return [max(reference.errors(cases[i], run(cases[i].inputs))) for i in indices]
-            except CannotRunError:  # an index that rounding pushed out of range
-                return [float("inf")] * len(indices)
-
-        found = errors(self._free_nodes(), range(len(cases)))
-        allowed = allowed_after(max(found, default=0))
-        while (free := self._free_nodes()) and max(found, default=0) > allowed:
-            hard.append(found.index(max(found)))
-            blamed = units_to_raise(
-                {node: costs[node] for node in free},
-                lambda narrow: max(errors(narrow, hard)),
-                allowed * MARGIN,
+        def raise_blamed(search: Callable, half_sums: bool, cases: list[int], goal: float) -> None:
+            blamed = search(
+                {node: costs[node] for node in self._free_nodes()},
+                lambda narrow: max(self._errors(reference, narrow, cases, half_sums)),
+                goal,
                 splits,
             )
             self.kept.update(dict.fromkeys(blamed, self._too_coarse))
-            if len(cases) == 1:  # the search has just measured it
+
+        def errors(half_sums: bool) -> list[float]:
+            return self._errors(reference, self._free_nodes(), everywhere, half_sums)
+
+        # Searching on the worst cases alone is many times quicker.
+        if aim.remaining < 1 and self._free_nodes() and (found := errors(half_sums=True)):
+            raise_blamed(units_to_cut, True, [found.index(max(found))], aim.remaining)
+        hard: list[int] = []
+        while self._free_nodes() and len(hard) < len(everywhere):
+            if max(found := errors(not aim.measured_later)) <= aim.tolerance:
                 break
-            found = errors(self._free_nodes(), range(len(cases)))
+            hard.append(found.index(max(found)))
+            raise_blamed(units_to_raise, not aim.measured_later, hard, aim.tolerance * MARGIN)
+        return self.result(reference, aim)
+
+    def _errors(
+        self, reference: Reference, narrow: Sequence[Node], indices: Sequence[int], half_sums: bool
+    ) -> list[float]:
+        run = emulated(as_on_gpu(self.narrow(narrow), half_sums))
+        cases = [reference.cases[index] for index in indices]
+        try:
+            return [max(reference.errors(case, run(case.inputs))) for case in cases]
+        except CannotRunError:  # an index that rounding pushed out of range
+            return [float("inf")] * len(cases)

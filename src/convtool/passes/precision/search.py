@@ -5,52 +5,24 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 Unit = TypeVar("Unit")
+Run = tuple[Unit, ...]
+ErrorOf = Callable[[Sequence[Unit]], float]
 MOST_SPLITS = 24
 LOPSIDED = 10  # one half has this many times the other's blame, so splitting on will pay
+BARGAIN = 4  # a run whose share of the blame is this many times its share of the cost
 
 
 def units_to_raise(
-    costs: Mapping[Unit, float],
-    error_of: Callable[[Sequence[Unit]], float],
-    allowed: float,
-    splits: int = MOST_SPLITS,
+    costs: Mapping[Unit, float], error_of: ErrorOf[Unit], allowed: float, splits: int = MOST_SPLITS
 ) -> list[Unit]:
-    """`costs` lists the units in graph order; `error_of` measures with just those in low precision.
-
-    Independent errors add in squares, so each run of units is measured on its own, and the runs
-    that are most to blame are halved until the blame is placed. Past `splits` halvings, only a
-    single culprit is still followed.
-    """
-    units = list(costs)
-    blame: dict[tuple[Unit, ...], float] = {}
-
-    def split(run: Sequence[Unit]) -> bool:
-        parts = [tuple(part) for part in (run[: len(run) // 2], run[len(run) // 2 :]) if part]
-        found = [min(error_of(part), 1e6) ** 2 for part in parts]
-        blame.update(zip(parts, found, strict=True))
-        return max(found) > LOPSIDED * min(found)
-
-    def cost(run: Sequence[Unit]) -> float:
-        return sum(costs[unit] for unit in run) + 1e-9
+    """`costs` lists the units in graph order; `error_of` measures with just those narrowed."""
+    blame = _place_blame(list(costs), error_of, allowed / 8, splits)
 
     def fits(raised: Sequence[Sequence[Unit]]) -> bool:
         out = {unit for run in raised for unit in run}
-        return error_of([unit for unit in units if unit not in out]) <= allowed
+        return error_of([unit for unit in costs if unit not in out]) <= allowed
 
-    def ranked() -> list[tuple[Unit, ...]]:
-        return sorted(blame, key=lambda run: blame[run] / cost(run), reverse=True)
-
-    split(units)
-    for done in range(1, MOST_SPLITS + 1):
-        divisible = [run for run in blame if len(run) > 1]
-        worst = max(divisible, key=blame.__getitem__, default=None)
-        if worst is None or (blame[worst] < (allowed / 8) ** 2 and len(blame) > 8):
-            break
-        del blame[worst]
-        if not split(worst) and done >= splits:
-            break
-
-    order = ranked()
+    order = sorted(blame, key=lambda run: blame[run] / _cost(costs, run), reverse=True)
     too_few, enough = 0, len(order)
     while enough - too_few > 1:
         middle = (too_few + enough) // 2
@@ -63,3 +35,58 @@ def units_to_raise(
         if math.sqrt(blame[run]) <= allowed and fits(rest):
             raised = rest
     return [unit for run in raised for unit in run]
+
+
+def units_to_cut(
+    costs: Mapping[Unit, float],
+    error_of: ErrorOf[Unit],
+    remaining: float,
+    splits: int = MOST_SPLITS,
+) -> list[Unit]:
+    """As above, for an error that only a GPU shows: the share `remaining` of it may stay.
+
+    This goes by the runs' own errors alone. Their joint error on the CPU may be small by luck,
+    which a GPU would not share. Bargains are taken too, since they may save another build.
+    """
+    blame = _place_blame(list(costs), error_of, 0, splits)
+    left = whole = sum(blame.values())
+    rate = whole / _cost(costs, list(costs))
+    raised: list[Unit] = []
+    for run in sorted(blame, key=lambda run: blame[run] / _cost(costs, run), reverse=True):
+        is_bargain = blame[run] > max(BARGAIN * rate * _cost(costs, run), whole / 100)
+        if is_bargain or left > whole * remaining**2:
+            raised += run
+            left -= blame[run]
+    return raised
+
+
+def _cost(costs: Mapping[Unit, float], run: Sequence[Unit]) -> float:
+    return sum(costs[unit] for unit in run) + 1e-9
+
+
+def _place_blame(
+    units: Sequence[Unit], error_of: ErrorOf[Unit], negligible: float, splits: int
+) -> dict[Run[Unit], float]:
+    """The squared error of each run of units on its own; independent errors add in squares.
+
+    The runs that are most to blame are halved. Past `splits` halvings, only a single culprit is
+    still followed.
+    """
+    blame: dict[Run[Unit], float] = {}
+
+    def split(run: Sequence[Unit]) -> bool:
+        parts = [tuple(part) for part in (run[: len(run) // 2], run[len(run) // 2 :]) if part]
+        found = [min(error_of(part), 1e6) ** 2 for part in parts]
+        blame.update(zip(parts, found, strict=True))
+        return max(found) > LOPSIDED * min(found)
+
+    split(units)
+    for done in range(1, MOST_SPLITS + 1):
+        divisible = [run for run in blame if len(run) > 1]
+        worst = max(divisible, key=blame.__getitem__, default=None)
+        if worst is None or (blame[worst] < negligible**2 and len(blame) > 8):
+            break
+        del blame[worst]
+        if not split(worst) and done >= splits:
+            break
+    return blame
