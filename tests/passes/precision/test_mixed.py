@@ -157,7 +157,7 @@ def test_an_engine_that_fails_on_the_gpu_is_rebuilt_until_it_passes(reduce, monk
         Reference, "check", lambda self, graph, subject, _: check(self, graph, subject, math.inf)
     )
     record = reduce(
-        lambda g, x: g.MatMul(g.Add(x, 500.0), CANCELS), job=convtool.build, cache=False
+        lambda g, x: g.MatMul(g.Abs(g.Add(x, 500.0)), CANCELS), job=convtool.build, cache=False
     )
     assert record.checks[-1].subject == "engine" and record.checks[-1].passed
     assert "so it was rebuilt" in " ".join(record.notes)

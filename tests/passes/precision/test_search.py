@@ -49,6 +49,12 @@ def test_a_cut_takes_a_bargain_that_it_does_not_need_and_no_more():
     assert sorted(units_to_cut(costs, measure(errors), 0.8)) == [0, 1]
 
 
+def test_a_cut_closes_a_short_and_cheap_gap():
+    errors = [0.01, 0, 0.01, 0, 0.01, 0, 0, 0, 0.01]
+    costs = dict.fromkeys(range(9), 1.0) | {3: 50.0}
+    assert sorted(units_to_cut(costs, measure(errors), 0.1)) == [0, 1, 2, 4, 8]
+
+
 def test_a_cut_does_not_trust_errors_that_cancel():
     signed = [0.01, 0.02, -0.02, 0.001]
     raised = units_to_cut(

@@ -6,11 +6,11 @@ leading digits, which TF32 holds exactly, and the rest, whose rounding no longer
 
 from convtool.graph.emit import Emitter
 from convtool.graph.ir import BFLOAT16, FLOAT32, Constant, Graph, Node, Tensor
-from convtool.passes.precision.products import uses_tf32, with_products
+from convtool.passes.precision.products import uses_tf32, respelled
 
 
 def with_full_digits(graph: Graph) -> Graph:
-    return with_products(graph, _as_three_products)
+    return respelled(graph, _as_three_products)
 
 
 def _as_three_products(g: Emitter, node: Node) -> None:

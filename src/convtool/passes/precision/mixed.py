@@ -21,6 +21,7 @@ from convtool.passes.precision.search import MOST_SPLITS, units_to_cut, units_to
 from convtool.record import Check
 
 MARGIN = 0.8  # a search aims below the tolerance, since the GPU rounds in other places
+TF32_SHARE = 0.5  # of the tolerance, in a model that a GPU has refused once
 SEARCH_EFFORT = 1.5e12  # in node costs: a heavy model gets a coarser search
 FEWEST_SPLITS = 5
 FLOPS_PER_ELEMENT = 100  # what a GPU computes in the time that it takes to move one value
@@ -103,14 +104,18 @@ class MixedPrecision:
 
         # TF32 has fp16's digits, so it can undo what a layer gains from staying in fp32.
         at_risk = any(has_weights(n) and why == self._too_coarse for n, why in self.kept.items())
-        is_cut = at_risk and aim.remaining < 1
-        result.check = check(tf32=at_risk and not is_cut)
-        if at_risk and not is_cut and not result.check.passed:
-            result.check, is_cut = check(tf32=False), True
-        if is_cut:
+        is_off = at_risk and aim.remaining < 1 and not self._bears_tf32(reference, aim)
+        result.check = check(tf32=at_risk and not is_off)
+        if at_risk and not is_off and not result.check.passed:
+            result.check, is_off = check(tf32=False), True
+        if is_off:
             result.bears_tf32 = False
             result.notes.append("TF32 is off, since the fp32 layers need all their digits.")
         return result
+
+    def _bears_tf32(self, reference: Reference, aim: Aim) -> bool:
+        rounded = as_on_gpu(self.graph, tf32=True)
+        return reference.check(rounded, "TF32", aim.tolerance * TF32_SHARE).passed
 
     def fit(self, reference: Reference, profile: Profile, aim: Aim) -> Reduced:
         """Moves nodes back to fp32 until the error is as aimed at, or none is left."""

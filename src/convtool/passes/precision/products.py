@@ -11,8 +11,8 @@ from convtool.passes.lower.weight_scales import dequantizer_of
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 
 
-def with_products(graph: Graph, respell: Callable[[Emitter, Node], None]) -> Graph:
-    """A copy in which each product is replaced by what `respell` emits, if it emits anything."""
+def respelled(graph: Graph, respell: Callable[[Emitter, Node], None]) -> Graph:
+    """A copy in which each node is replaced by what `respell` emits, if it emits anything."""
     copy = graph.clone()
     spell_in_place(copy)
     _respell(copy, respell)
@@ -26,8 +26,7 @@ def _respell(graph: Graph, respell: Callable[[Emitter, Node], None]) -> None:
         for body in node.bodies:
             _respell(body, respell)
         g = Emitter(node.name, node.origin)
-        if _is_product(node):
-            respell(g, node)
+        respell(g, node)
         if g.nodes:
             output = node.output
             node.detach()
@@ -36,7 +35,7 @@ def _respell(graph: Graph, respell: Callable[[Emitter, Node], None]) -> None:
     graph.nodes = nodes
 
 
-def _is_product(node: Node) -> bool:
+def is_product(node: Node) -> bool:
     return (
         node.kind in _PRODUCTS
         and node.output.dtype is not None
@@ -48,6 +47,6 @@ def is_depthwise(node: Node) -> bool:
     return node.op == "Conv" and node.attrs.get("group", 1) > 1 and node.inputs[1].shape[1] == 1
 
 
-def uses_tf32(product: Node) -> bool:
+def uses_tf32(node: Node) -> bool:
     """Depthwise kernels do not run on tensor cores."""
-    return product.output.dtype == FLOAT32 and not is_depthwise(product)
+    return is_product(node) and node.output.dtype == FLOAT32 and not is_depthwise(node)

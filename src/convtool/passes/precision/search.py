@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
 from typing import TypeVar
 
 Unit = TypeVar("Unit")
@@ -9,6 +10,7 @@ Run = tuple[Unit, ...]
 ErrorOf = Callable[[Sequence[Unit]], float]
 MOST_SPLITS = 24
 LOPSIDED = 10  # one half has this many times the other's blame, so splitting on will pay
+LONGEST_GAP = 2
 BARGAIN = 4  # a run whose share of the blame is this many times its share of the cost
 
 
@@ -57,7 +59,19 @@ def units_to_cut(
         if is_bargain or left > whole * remaining**2:
             raised += run
             left -= blame[run]
-    return raised
+    return raised + _gaps(costs, set(raised))
+
+
+def _gaps(costs: Mapping[Unit, float], raised: set[Unit]) -> list[Unit]:
+    """A short, cheap stretch between two culprits is likely one too, and was only lucky."""
+    runs = [list(run) for _, run in groupby(costs, key=raised.__contains__)]
+    return [
+        unit
+        for before, gap, after in zip(runs, runs[1:], runs[2:], strict=False)
+        if gap[0] not in raised and len(gap) <= LONGEST_GAP
+        if _cost(costs, gap) <= _cost(costs, before + after)
+        for unit in gap
+    ]
 
 
 def _cost(costs: Mapping[Unit, float], run: Sequence[Unit]) -> float:
