@@ -27,7 +27,7 @@ from convtool.source import Source, prepare
 from convtool.transform import EIGHT_BITS, Optimized, finish, rewrite, set_precision
 
 # For each rebuild of an engine that failed on the GPU, the share of its error that may remain.
-MOST_REMAINING = (0.8, 0.6, 0.3)
+MOST_REMAINING = (0.6, 0.4, 0.1)
 
 
 def target_for(options: Options, worker: Worker) -> Target:

@@ -38,12 +38,19 @@ def test_the_sample_builds_from_its_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(
-    "case", ["pir4/pooling-free", "legacy/recurrent-free", "pir4/decoder-free", "pir1/yolo-free"]
-)
+@pytest.mark.parametrize("case", ["pir4/pooling-free", "pir4/decoder-free", "pir1/yolo-free"])
 def test_the_engine_computes_what_paddle_did(case, device, tmp_path):
     tolerance = 1e-4 if device == "cpu" else 5e-3  # TF32
     recorded.assert_match(*built_results(case, device, tmp_path), tolerance)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("part", [range(8), range(8, 12)], ids=["gated", "plain"])
+def test_recurrent_layers_compute_what_paddle_did(part, device, tmp_path):
+    """In two engines: with all seven layers in one, TensorRT-RTX 1.6 gets the last one wrong."""
+    outputs = [f"save_infer_model/scale_{index}.tmp_0" for index in part]
+    actual, expected = built_results("legacy/recurrent-free", device, tmp_path, outputs=outputs)
+    recorded.assert_match(actual, expected[part.start : part.stop], 1e-4)
 
 
 @pytest.mark.parametrize("device", DEVICES)
