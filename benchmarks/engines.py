@@ -5,7 +5,8 @@
 plain is the fp32 export built as it is; peer is benchmarks/peer.py and then the same build; untuned
 and tuned are `convtool build --precision fp16`, without and with --tune. FOLDER holds PP-OCRv4's
 det.onnx and rec.onnx, and any weights for benchmarks/zoo.py, which exports the other models. All
-rows are built first; then each is timed with the GPU to itself.
+rows are built first; then each is timed with the GPU to itself. What is not built by
+the deadline is left out.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import sys
 import tempfile
 import time
 import traceback
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import numpy as np
@@ -38,18 +39,21 @@ HERE = Path(__file__).parent
 KINDS = ("plain", "peer", "untuned", "tuned")
 MAIN = ["vit-b16", "bert-base", "convnext-t", "resnet50", "efficientnet-b0", "det", "rec"]
 HELD_OUT = ["swin-t", "distilbert", "regnety-1.6", "mobilenetv3"]  # no rewrite was tuned to these
-ROWS = [f"{m}:{b}" for b in (32, 1) for m in MAIN + HELD_OUT]
-ROWS[ROWS.index("det:32")] = "det:8"
-ROUNDS, RUNS = 3, 100
+# The slowest to build come first.
+ROWS = ["det:8", "rec:32", "det:1", "rec:1"]
+ROWS += [f"{m}:{b}" for names in (MAIN[:-2], HELD_OUT) for b in (32, 1) for m in names]
+ROUNDS, RUNS = 3, 50
+LOADING_SECONDS = 10  # after the deadline, for engines that are built already
 
 
-def script(name, *arguments):
-    done = subprocess.run([sys.executable, HERE / name, *arguments], capture_output=True, text=True)
+def python(deadline, *arguments):
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=deadline - time.time())
     if done.returncode:
-        raise RuntimeError(f"{name} failed: {done.stderr[-600:]}")
+        raise RuntimeError(f"exit {done.returncode}: {done.stderr[-600:]}")
 
 
-def make_model(row, folder, files):
+def make_model(row, folder, files, deadline):
     name, batch = row.split(":")
     path = folder / f"{name}-{batch}.onnx"
     if name in ("det", "rec"):
@@ -60,42 +64,44 @@ def make_model(row, folder, files):
         onnx.save(model, path)
         np.savez(path.parent / f"{path.stem}.npz", x=x)
     else:
-        script("zoo.py", folder, row, "--weights", files)
+        python(deadline, HERE / "zoo.py", folder, row, "--weights", files)
     return path, path.parent / f"{path.stem}.npz"
 
 
-def build(kind, model, inputs, verify):
-    plan, details = model.parent / f"{kind}.engine", {}
+def build(kind, model, inputs, arguments):
+    plan = model.parent / f"{kind}.engine"
     if kind in ("untuned", "tuned"):
-        options = {"precision": "fp16", "tune": kind == "tuned", "verify": verify, "cache": False}
-        record = convtool.build(model, plan, inputs=inputs, **options)
-        details = {"tuning": record.tuning, "notes": record.notes, "kept": record.kept}
-        details["checks"] = {check.subject: check.error for check in record.checks}
-        details["withdrawn"], details["seconds"] = record.withdrawn, record.seconds
-    else:
-        if kind == "peer":
-            script("peer.py", model, inputs, model := model.parent / "peer.onnx")
-        profile = {name: ShapeRange.of(values.shape) for name, values in np.load(inputs).items()}
-        with Worker(choose_runtime()) as worker:
-            worker.call("builder.build", BuildRequest(model, plan, profile))
-    return plan, details
+        flags = ["--precision=fp16", "--no-cache", f"--inputs={inputs}", f"--output={plan}"]
+        flags += ["--tune", f"--tune-time={arguments.tune_time}"] if kind == "tuned" else []
+        python(arguments.deadline, "-m", "convtool", "build", model, *flags)
+        manifest = json.loads(Path(f"{plan}.json").read_text())
+        details = "tuning notes kept checks withdrawn seconds".split()
+        return plan, {name: manifest.get(name) for name in details}
+    if kind == "peer":
+        peer = model.parent / "peer.onnx"
+        python(arguments.deadline, HERE / "peer.py", model, inputs, model := peer)
+    profile = {name: ShapeRange.of(values.shape) for name, values in np.load(inputs).items()}
+    with Worker(choose_runtime()) as worker:
+        worker.call("builder.build", BuildRequest(model, plan, profile))
+    return plan, {}
 
 
 def build_row(row, folder, arguments):
-    model, inputs = make_model(row, folder, arguments.files)
+    model, inputs = make_model(row, folder, arguments.files, arguments.deadline)
     feed, engines, result = dict(np.load(inputs)), {}, {}
-    with ThreadPoolExecutor(2) as pool:
-        builds = {
-            kind: pool.submit(build, kind, model, inputs, arguments.verify)
-            for kind in reversed(arguments.kinds)
-        }
+    with ThreadPoolExecutor(len(KINDS)) as pool:
+        builds = {pool.submit(build, k, model, inputs, arguments): k for k in arguments.kinds}
         expected = onnxruntime.InferenceSession(model).run(None, feed)
-        for kind in reversed(builds):
+        for done in as_completed(builds):
+            kind = builds[done]
             try:
-                plan, result[kind] = builds[kind].result()
-                engines[kind] = convtool.load_engine(plan)
-                outputs = engines[kind].run(feed).values()
+                plan, result[kind] = done.result()
+                engine = convtool.load_engine(plan)
+                outputs = engine.run(feed).values()
                 result[kind]["error"] = min(max(map(relative_error, outputs, expected)), 1e9)
+                engines[kind] = engine
+            except subprocess.TimeoutExpired:
+                result[kind] = {}
             except Exception:
                 result[kind] = {"failure": traceback.format_exc()[-900:]}
     return feed, engines, result
@@ -134,8 +140,8 @@ def measure(arguments):
     for process in processes.values():
         process.start()
         time.sleep(0.1)  # so that the rows take their turns in order
-    built, deadline = set(), time.monotonic() + arguments.deadline
-    while time.monotonic() < deadline and any(
+    built = set()
+    while time.time() < arguments.deadline + LOADING_SECONDS and any(
         p.is_alive() for r, p in processes.items() if r not in built
     ):
         time.sleep(0.2)
@@ -149,7 +155,9 @@ def measure(arguments):
         row, result = results.get()
         if result is not None:
             found[row] = result
-    return {row: found.get(row, {"failure": "not built in time"}) for row in arguments.rows}
+            if arguments.json:
+                arguments.json.write_text(json.dumps(found, indent=1))
+    return {row: found.get(row, {}) for row in arguments.rows}
 
 
 def speed_up(results, over, of):
@@ -199,12 +207,10 @@ if __name__ == "__main__":
     parser.add_argument("--rows", nargs="+", default=ROWS)
     parser.add_argument("--kinds", nargs="+", default=KINDS, choices=KINDS)
     parser.add_argument("--jobs", type=int, default=6, help="rows that are built at once")
-    parser.add_argument("--deadline", type=float, default=math.inf, help="seconds for building")
-    parser.add_argument("--no-verify", dest="verify", action="store_false")
+    parser.add_argument("--deadline", type=float, default=86400, help="seconds for building")
+    parser.add_argument("--tune-time", type=float, default=300)
     parser.add_argument("--profile", action="store_true", help="adds kernel times to the JSON")
     parser.add_argument("--json", type=Path)
     parsed = parser.parse_args()
-    measured = measure(parsed)
-    if parsed.json:
-        parsed.json.write_text(json.dumps(measured, indent=1))
-    print(table(measured))
+    parsed.deadline += time.time()
+    print(table(measure(parsed)))

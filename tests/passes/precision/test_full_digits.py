@@ -17,7 +17,7 @@ PRODUCTS = {
         lambda g, x: g.Gemm(x, weights(96, 128), weights(96), transB=1, alpha=0.5, beta=2.0),
         ("n", 128),
     ),
-    "MatMul": (lambda g, x: g.MatMul(x, g.Tanh(x)), (2, 128, 128)),
+    "MatMul": (lambda g, x: g.MatMul(weights(96, 128), x), (2, 128, 128)),
 }
 
 
@@ -40,8 +40,9 @@ def test_rounding_to_tf32_no_longer_matters(name):
         lambda g, x: g.Conv(x, weights(32, 1, 3, 3), group=32),
         lambda g, x: g.MatMul(g.cast(x, np.float16), weights(24, 8).astype(np.float16)),
         lambda g, x: g.MatMul(x, g.DequantizeLinear(np.ones((24, 8), np.int8), np.float32(0.1))),
+        lambda g, x: g.MatMul(x, g.Tanh(x)),
     ],
-    ids=["depthwise", "half", "quantized"],
+    ids=["depthwise", "half", "quantized", "no weights"],
 )
 def test_near_misses(function):
     graph = make_graph(function, IMAGE)

@@ -2,6 +2,7 @@
 
 TensorRT-RTX 1.6 does so even with the builder's flag cleared. Each operand is split into its
 leading digits, which TF32 holds exactly, and the rest, whose rounding no longer matters.
+Products of two activations are left whole, since the runtime looks for attention among them.
 """
 
 from convtool.graph.emit import Emitter
@@ -15,7 +16,7 @@ def with_full_digits(graph: Graph) -> Graph:
 
 def _as_three_products(g: Emitter, node: Node) -> None:
     """(a + b)(c + d) -> ac + bc + ad; bd is 2^-18 of the whole."""
-    if uses_tf32(node):
+    if uses_tf32(node) and any(isinstance(tensor, Constant) for tensor in node.inputs[:2]):
         (a, b), (c, d) = (_split(g, tensor) for tensor in node.inputs[:2])
         g.Add(g.like(node, a, c, *node.inputs[2:]), g.Add(g.like(node, b, c), g.like(node, a, d)))
 
