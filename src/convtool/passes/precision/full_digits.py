@@ -7,7 +7,7 @@ Products of two activations are left whole, since the runtime looks for attentio
 
 from convtool.graph.emit import Emitter
 from convtool.graph.ir import BFLOAT16, FLOAT32, Constant, Graph, Node, Tensor
-from convtool.passes.precision.products import uses_tf32, respelled
+from convtool.passes.precision.products import respelled, uses_tf32
 
 
 def with_full_digits(graph: Graph) -> Graph:

@@ -2,8 +2,8 @@
 
 TensorRT sums fp16 products in fp16: tensor cores round after every 16 of them, and depthwise
 kernels after each. The order is the kernel's own, so the copy takes one rounding's error and
-enlarges it to that of all the steps. The bias comes after that, and a HardSigmoid rounds its slope and
-each of its steps. With TF32, an fp32 layer reads only 10 bits of each fraction.
+enlarges it to that of all the steps. The bias comes after that, and a HardSigmoid rounds its slope
+and each of its steps. With TF32, an fp32 layer reads only 10 bits of each fraction.
 """
 
 import math
