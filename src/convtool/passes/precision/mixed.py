@@ -1,5 +1,6 @@
 """Half precision for all nodes but those that cannot bear it."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from convtool.passes.precision.search import MOST_SPLITS, units_to_cut, units_to
 from convtool.record import Check
 
 MARGIN = 0.8  # a search aims below the tolerance, since the GPU rounds in other places
+ESTIMATE_MARGIN = 0.4  # and far below, if no GPU will confirm the estimate
 TF32_SHARE = 0.5  # of the tolerance, in a model that a GPU has refused once
 SEARCH_EFFORT = 1.5e12  # in node costs: a heavy model gets a coarser search
 FEWEST_SPLITS = 5
@@ -136,8 +138,12 @@ class MixedPrecision:
             return self._errors(reference, self._free_nodes(), everywhere, half_sums)
 
         # Searching on the worst cases alone is many times quicker.
-        if aim.remaining < 1 and self._free_nodes() and (found := errors(half_sums=True)):
-            raise_blamed(units_to_cut, True, [found.index(max(found))], aim.remaining)
+        if self._free_nodes() and (aim.remaining < 1 or not aim.measured_later):
+            worst = max(found := errors(half_sums=True), default=0)
+            is_estimate_over = not aim.measured_later and aim.tolerance < worst < math.inf
+            share = aim.tolerance * ESTIMATE_MARGIN / worst if is_estimate_over else aim.remaining
+            if found and share < 1:
+                raise_blamed(units_to_cut, True, [found.index(worst)], share)
         hard: list[int] = []
         while self._free_nodes() and len(hard) < len(everywhere):
             if max(found := errors(not aim.measured_later)) <= aim.tolerance:
@@ -154,4 +160,4 @@ class MixedPrecision:
         try:
             return [max(reference.errors(case, run(case.inputs))) for case in cases]
         except CannotRunError:  # an index that rounding pushed out of range
-            return [float("inf")] * len(cases)
+            return [math.inf] * len(cases)
