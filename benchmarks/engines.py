@@ -13,6 +13,7 @@ import argparse
 import json
 import math
 import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
@@ -109,6 +110,7 @@ def build_row(row, folder, arguments):
 
 def measure_row(row, arguments, room, all_built, turn, results):
     feed, engines, result = {}, {}, {}
+    os.nice(min(arguments.rows.index(row) // 4 * 4, 19))
     with room, tempfile.TemporaryDirectory() as folder:
         start = time.monotonic()
         try:

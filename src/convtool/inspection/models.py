@@ -1,5 +1,6 @@
 """The listing of a model: as it was read, or as `build` would build it."""
 
+import gc
 import hashlib
 from typing import Any
 
@@ -17,7 +18,7 @@ from convtool.graph.model import Model
 from convtool.graph.profile import choose_profile, corner
 from convtool.graph.sizes import is_static, named
 from convtool.inspection.stored import listing_of
-from convtool.inspection.support import mark_support
+from convtool.inspection.support import ask_support, mark_support
 from convtool.options import Dims, Options, format_shape
 from convtool.passes import lower
 from convtool.passes.upgrade import upgrade
@@ -33,7 +34,10 @@ def as_read(model: Model, options: Options, support: bool, digests: bool) -> Lis
     is_adapted = options.outputs or options.pin or options.pad_nms
     notes = [*model.notes, *(lower.adapt(graph, options) if is_adapted else ())]
     notes += _set_sizes(graph, _chosen_shapes(graph, options))
-    upgraded = _learn_shapes(graph)
+    standings, unasked = ask_support(graph, model, options) if support else (None, [])
+    gc.collect()  # a graph is all cycles, and each copy of a large one takes 1 kB a node
+    _learn_shapes(graph)
+    gc.collect()
     if is_free := not all(is_static(tensor.shape) for tensor in graph.inputs):
         notes.append("FLOPs count each free size as 1; --shape sets the sizes.")
     flat = Graph(list(graph.walk()), graph.inputs, graph.outputs)
@@ -42,7 +46,9 @@ def as_read(model: Model, options: Options, support: bool, digests: bool) -> Lis
     for row, node in zip(rows, flat.nodes, strict=True):
         _add_details(row, node, digests)
         row.within = owners.get(node)
-    notes += mark_support(rows, upgraded, model, options) if support else []
+        if standings is not None:
+            mark_support(row, standings)
+    notes += unasked
     inputs, outputs = [port(t) for t in graph.inputs], [port(t) for t in graph.outputs]
     return Listing(
         str(model.path), AS_READ, inputs, outputs, rows, notes=notes, has_free_sizes=is_free
@@ -72,15 +78,13 @@ def _set_sizes(graph: Graph, shapes: dict[str, Dims]) -> list[str]:
     return [f"The size {sizes[dim]} is the model's {dim}." for dim in wordy]
 
 
-def _learn_shapes(graph: Graph) -> Graph:
-    """Inference needs the newest opset, so it runs on a copy, which is returned."""
+def _learn_shapes(graph: Graph) -> None:
+    """Inference needs the newest opset, so it runs on a copy."""
     twins: dict[Any, Any] = {}
-    copy = graph.clone(twins)
-    upgrade(copy)
+    upgrade(graph.clone(twins))
     for tensor, twin in twins.items():
         if isinstance(tensor, Variable):
             tensor.dtype, tensor.shape = twin.dtype, twin.shape
-    return copy
 
 
 def optimized(model: Model, options: Options, digests: bool) -> Listing:

@@ -1,7 +1,5 @@
 """Marks each layer native, lowered or unsupported, without reading the weights."""
 
-from contextlib import suppress
-
 import numpy as np
 
 from convtool.engine.runtime import choose_runtime
@@ -13,6 +11,7 @@ from convtool.graph.model import Model
 from convtool.options import Options
 from convtool.passes import lower
 from convtool.passes.lower.support import LONGEST_VECTOR
+from convtool.passes.upgrade import upgrade
 from convtool.pipeline import target_for
 from convtool.report.listing import Row
 from convtool.source import prepare
@@ -20,24 +19,28 @@ from convtool.source import prepare
 _WORST_FIRST = ("unsupported", "lowered", "native")
 
 
-def mark_support(rows: list[Row], upgraded: Graph, model: Model, options: Options) -> list[str]:
-    """`upgraded` is a copy that this may change. Returns notes."""
+def ask_support(
+    graph: Graph, model: Model, options: Options
+) -> tuple[dict[str, lower.Standing] | None, list[str]]:
+    """The standing of each layer of `model` that is not native, or else notes on why not."""
     with Worker(choose_runtime(options.runtime)) as worker:
         target = target_for(options, worker)
-        # Some lowerings need the bounds that a build gives to free sizes.
-        with suppress(InputError, UnbuildableError):
+        try:  # some lowerings need the bounds that a build gives to free sizes
             upgraded = prepare(model, options, target).graph
+        except (InputError, UnbuildableError):
+            upgrade(upgraded := graph.clone())
         _blank_weights(upgraded)
         try:
-            found = lower.standings(upgraded, target)
+            return lower.standings(upgraded, target), []
         except (MachineError, WorkerDied) as error:
-            return [f"The runtime could not be asked which layers it takes: {error}"]
-    for row in rows:
-        standings = [found.get(name, lower.Standing()) for name in row.source]
-        worst = min(standings, key=lambda standing: _WORST_FIRST.index(standing.status))
-        row.support = worst.status
-        row.notes += [f"{worst.status}: {worst.detail}"] if worst.detail else []
-    return []
+            return None, [f"The runtime could not be asked which layers it takes: {error}"]
+
+
+def mark_support(row: Row, found: dict[str, lower.Standing]) -> None:
+    standings = [found.get(name, lower.Standing()) for name in row.source]
+    worst = min(standings, key=lambda standing: _WORST_FIRST.index(standing.status))
+    row.support = worst.status
+    row.notes += [f"{worst.status}: {worst.detail}"] if worst.detail else []
 
 
 def _blank_weights(graph: Graph) -> None:

@@ -17,6 +17,8 @@ FIGURES = ("min", "mean", "max")
 def as_json(content: Mapping[str, Any], version: int = FORMAT_VERSION) -> str:
     """Strict JSON, which has no NaN or infinity: they become the texts that `float` reads."""
     text = json.dumps({"format_version": version, **content}, default=vars)
+    if "NaN" not in text and "Infinity" not in text:
+        return text  # a large listing would take several times its size once parsed
     return json.dumps(json.loads(text, parse_constant=lambda word: str(float(word))))
 
 

@@ -62,7 +62,7 @@ def test_the_runtime_builds_what_was_lowered(family, tmp_path, monkeypatch):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_engine_gives_the_expected_values(family, tmp_path):
     record = built(family, tmp_path)
-    assert record.checks[-1].subject == "engine", record.notes
+    assert record.checks[-1].subject == "engine", record.notes[-1:]
     assert not wrong_outputs(record.checks[-1], 1e-3)
 
 

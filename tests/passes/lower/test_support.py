@@ -113,7 +113,6 @@ def test_nodes_that_wait_only_for_an_obstacle_are_not_blamed(tmp_path):
 def test_each_layer_has_a_standing(worker):
     found = lower.standings(make_graph(mixed, (1, 2, 6)), pipeline.target_for(Options(), worker))
     assert {name.split("_")[0]: standing.status for name, standing in found.items()} == {
-        "Relu": "native",
         "MaxPool": "lowered",
         "Secret": "unsupported",
         "NonZero": "unsupported",

@@ -99,7 +99,11 @@ class Standing:
 
 
 def standings(graph: Graph, target: Target) -> dict[str, Standing]:
-    """What becomes of each layer of an upgraded graph, by the names in its nodes' origins."""
+    """What becomes of each layer of an upgraded graph, by the names in its nodes' origins.
+
+    Layers that are not listed are native. The graph is rewritten in place.
+    """
+    refused = [name for node in graph.walk() if refusal(node, target) for name in node.origin]
     found: dict[str, Standing] = {}
 
     def watched(rule: Rule) -> Rule:
@@ -111,14 +115,9 @@ def standings(graph: Graph, target: Target) -> dict[str, Standing]:
 
         return replace(rule, function=apply)
 
-    copy = graph.clone()
     for stage in (EXPAND, EXPAND + RULES):
-        rewrite(copy, [*cleanup.RULES, *map(watched, stage)], target)
-    for obstacle, node in diagnosis.find_obstacles(copy, target, EXPAND + RULES):
+        rewrite(graph, [*cleanup.RULES, *map(watched, stage)], target)
+    for obstacle, node in diagnosis.find_obstacles(graph, target, EXPAND + RULES):
         standing = Standing("unsupported", f"{obstacle.reason}; way out: {obstacle.way_out}")
         found.update(dict.fromkeys(node.origin if node else (), standing))
-    for node in graph.walk():
-        for name in set(node.origin) - found.keys():
-            is_rescued = refusal(node, target)
-            found[name] = Standing("lowered", "clean-up makes it fit") if is_rescued else Standing()
-    return found
+    return dict.fromkeys(refused, Standing("lowered", "clean-up makes it fit")) | found
