@@ -42,3 +42,6 @@ RESPELL = [
     *pooling.RULES,
 ]
 APPROXIMATIONS = approximations.RULES
+NAMES = frozenset(
+    r.name for stage in (FOLD, SHRINK, PRUNE, RESHAPE, CANCEL, RESPELL) for r in stage
+)
