@@ -43,6 +43,8 @@ class Child:
     def stop(self) -> None:
         """Returns at once; the child removes its drafts and ends."""
         self._process.terminate()
+        with suppress(OSError, ValueError):  # it has ended already
+            self._process.stdin.close()
 
 
 def _answer() -> None:
@@ -56,8 +58,10 @@ def _answer() -> None:
         replies.flush()
 
     def end_with_parent() -> None:
-        os.read(0, 1)  # returns once the parent is gone, even if it was killed
-        os.kill(os.getpid(), signal.SIGTERM)
+        os.read(0, 1)  # returns once the parent stops us or is gone, even if it was killed
+        while True:  # of two signals at once, Python may notice neither before its next long wait
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(0.2)
 
     job, timed = pickle.load(sys.stdin.buffer)
     threading.Thread(target=end_with_parent, daemon=True).start()
