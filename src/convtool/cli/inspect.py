@@ -90,7 +90,8 @@ def inspect(path: Path, **given: Any) -> None:
     if layer is not None:
         click.echo(why(whole, layer))
     elif wants_json:
-        click.echo(listing.to_json(shown))
+        click.echo(listing.to_json(shown), nl=False)  # a newline would copy a long text
+        click.echo()
     elif wants_csv:
         click.echo(listing.to_csv(shown), nl=False)
     else:
