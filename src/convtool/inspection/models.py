@@ -27,6 +27,7 @@ from convtool.report.listing import AS_READ, OPTIMIZED, Listing, Row
 
 MOST_SHOWN_VALUES = 16
 LONGEST_SIZE_NAME = 16
+MANY_NODES = 10_000  # with fewer, a collection is not worth its time
 
 
 def as_read(model: Model, options: Options, support: bool, digests: bool) -> Listing:
@@ -35,9 +36,9 @@ def as_read(model: Model, options: Options, support: bool, digests: bool) -> Lis
     notes = [*model.notes, *(lower.adapt(graph, options) if is_adapted else ())]
     notes += _set_sizes(graph, _chosen_shapes(graph, options))
     standings, unasked = ask_support(graph, model, options) if support else (None, [])
-    gc.collect()  # a graph is all cycles, and each copy of a large one takes 1 kB a node
+    _free_copies(graph)
     _learn_shapes(graph)
-    gc.collect()
+    _free_copies(graph)
     if is_free := not all(is_static(tensor.shape) for tensor in graph.inputs):
         notes.append("FLOPs count each free size as 1; --shape sets the sizes.")
     flat = Graph(list(graph.walk()), graph.inputs, graph.outputs)
@@ -53,6 +54,12 @@ def as_read(model: Model, options: Options, support: bool, digests: bool) -> Lis
     return Listing(
         str(model.path), AS_READ, inputs, outputs, rows, notes=notes, has_free_sizes=is_free
     )
+
+
+def _free_copies(graph: Graph) -> None:
+    """A graph is all cycles, so each copy keeps its 1 kB a node until a collection."""
+    if len(graph.nodes) > MANY_NODES:
+        gc.collect()
 
 
 def _chosen_shapes(graph: Graph, options: Options) -> dict[str, Dims]:

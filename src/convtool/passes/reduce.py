@@ -40,8 +40,9 @@ def to_half(
 
     graph, used = approximate(exact, exact.schedule)
     mixed = mixed_for(graph)
-    result = mixed.result(reference, aim)
-    if aim and result.check and (aim.remaining < 1 or not result.check.passed):
+    is_refused = aim is not None and aim.remaining < 1  # by a GPU, so a check would add nothing
+    result = mixed.result(reference, None if is_refused else aim)
+    if aim and not (result.check and result.check.passed):
 
         def is_coarse(name: str) -> bool:
             alone = approximate(exact, exact.schedule.without(*used.keys() - {name}))[0]

@@ -29,7 +29,7 @@ def as_on_gpu(graph: Graph, half_sums: bool = True, tf32: bool = False) -> Graph
         elif tf32 and uses_tf32(node):
             g.like(node, *(_as_tf32(g, t) for t in node.inputs[:2]), *node.inputs[2:])
 
-    return respelled(graph, respell)
+    return respelled(graph, respell) if half_sums or tf32 else graph
 
 
 def _roundings(node: Node) -> float:
