@@ -45,7 +45,7 @@ class Optimized:
 
 
 def export_for(target: Target, graph: Graph, bears_tf32: bool) -> Exported:
-    is_rounded_anyway = target.runtime in ON_RTX and not (bears_tf32 and target.options.tf32)
+    is_rounded_anyway = target.runtime in ON_RTX and not bears_tf32
     return export(with_full_digits(graph) if is_rounded_anyway else graph)
 
 
@@ -85,6 +85,7 @@ def set_precision(
     else:
         aim = Aim(tolerance, source.gpu_decides, remaining) if options.verify else None
         reduced = to_half(exact, precision, source.reference, source.profile, aim, earlier)
+    reduced.bears_tf32 &= options.tf32
     return with_own_scales(reduced, source.profile)
 
 

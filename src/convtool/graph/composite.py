@@ -5,7 +5,7 @@ convtool.HardSwish(x; alpha, beta)  x * HardSigmoid(x; alpha, beta)
 convtool.Fused(...; steps)          a chain of operators that runs as one kernel
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,15 +80,18 @@ def spelled(node: Node, operands: Sequence[Tensor]) -> list[Node]:
 
 
 def spell_in_place(graph: Graph) -> None:
+    replace_nodes(graph, lambda node: spelled(node, node.inputs) if node.domain == DOMAIN else [])
+
+
+def replace_nodes(graph: Graph, parts_of: Callable[[Node], list[Node]]) -> None:
+    """In subgraphs too. The last part takes over the output; a node with no parts stays."""
     nodes = []
     for node in graph.nodes:
         for body in node.bodies:
-            spell_in_place(body)
-        if node.domain != DOMAIN:
-            nodes.append(node)
-            continue
-        parts, output = spelled(node, node.inputs), node.output
-        node.detach()
-        parts[-1].outputs = [output]
-        nodes += parts
+            replace_nodes(body, parts_of)
+        if parts := parts_of(node):
+            output = node.output
+            node.detach()
+            parts[-1].outputs = [output]
+        nodes += parts or [node]
     graph.nodes = nodes

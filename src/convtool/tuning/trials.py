@@ -121,7 +121,7 @@ class Trials:
             reduced = to_half_like(graph, self.first_half)
         else:
             reduced = set_precision(source, exact)
-        trial.tf32 = schedule.target.options.tf32 and reduced.bears_tf32
+        trial.tf32 = reduced.bears_tf32
         if is_first and precision in ("fp16", "bf16"):
             self.first_half = reduced
         return export_for(schedule.target, reduced.graph, reduced.bears_tf32)

@@ -2,42 +2,31 @@
 
 from collections.abc import Callable
 
-from convtool.graph.composite import spell_in_place
+from convtool.graph.composite import replace_nodes, spell_in_place
 from convtool.graph.emit import Emitter
 from convtool.graph.ir import FLOAT32, Graph, Node
 from convtool.graph.order import tidy
+from convtool.passes.fuse.linear import LINEAR
 from convtool.passes.lower.weight_scales import dequantizer_of
-
-_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 
 
 def respelled(graph: Graph, respell: Callable[[Emitter, Node], None]) -> Graph:
     """A copy in which each node is replaced by what `respell` emits, if it emits anything."""
+
+    def parts_of(node: Node) -> list[Node]:
+        respell(g := Emitter(node.name, node.origin), node)
+        return g.nodes
+
     copy = graph.clone()
     spell_in_place(copy)
-    _respell(copy, respell)
+    replace_nodes(copy, parts_of)
     tidy(copy)
     return copy
 
 
-def _respell(graph: Graph, respell: Callable[[Emitter, Node], None]) -> None:
-    nodes = []
-    for node in graph.nodes:
-        for body in node.bodies:
-            _respell(body, respell)
-        g = Emitter(node.name, node.origin)
-        respell(g, node)
-        if g.nodes:
-            output = node.output
-            node.detach()
-            g.nodes[-1].outputs = [output]
-        nodes += g.nodes or [node]
-    graph.nodes = nodes
-
-
 def is_product(node: Node) -> bool:
     return (
-        node.kind in _PRODUCTS
+        node.kind in LINEAR
         and node.output.dtype is not None
         and all(tensor.shape and not dequantizer_of(tensor) for tensor in node.inputs[:2])
     )

@@ -24,7 +24,7 @@ def units_to_raise(
         out = {unit for run in raised for unit in run}
         return error_of([unit for unit in costs if unit not in out]) <= allowed
 
-    order = sorted(blame, key=lambda run: blame[run] / _cost(costs, run), reverse=True)
+    order = _ranked(blame, costs)
     too_few, enough = 0, len(order)
     while enough - too_few > 1:
         middle = (too_few + enough) // 2
@@ -54,7 +54,7 @@ def units_to_cut(
     left = whole = sum(blame.values())
     rate = whole / _cost(costs, list(costs))
     raised: list[Unit] = []
-    for run in sorted(blame, key=lambda run: blame[run] / _cost(costs, run), reverse=True):
+    for run in _ranked(blame, costs):
         is_bargain = blame[run] > max(BARGAIN * rate * _cost(costs, run), whole / 100)
         if is_bargain or left > whole * remaining**2:
             raised += run
@@ -72,6 +72,11 @@ def _gaps(costs: Mapping[Unit, float], raised: set[Unit]) -> list[Unit]:
         if _cost(costs, gap) <= _cost(costs, before + after)
         for unit in gap
     ]
+
+
+def _ranked(blame: Mapping[Run[Unit], float], costs: Mapping[Unit, float]) -> list[Run[Unit]]:
+    """The most blame for its cost comes first."""
+    return sorted(blame, key=lambda run: blame[run] / _cost(costs, run), reverse=True)
 
 
 def _cost(costs: Mapping[Unit, float], run: Sequence[Unit]) -> float:

@@ -8,10 +8,10 @@ from convtool.graph.ir import Constant, Graph, Node, Tensor
 from convtool.graph.profile import corner
 from convtool.options import Profile
 from convtool.passes.cleanup.constants import QUANTIZERS
+from convtool.passes.fuse.linear import LINEAR
 from convtool.passes.lower.weight_scales import dequantizer_of
 from convtool.passes.precision.mixed import Reduced
 from convtool.passes.quantize.formats import FORMATS
-from convtool.passes.quantize.layers import PRODUCTS
 
 
 def own_precision(graph: Graph) -> str | None:
@@ -39,7 +39,7 @@ def measure_coverage(graph: Graph, profile: Profile) -> dict[str, Any]:
     """At the profile's opt shape."""
     twins = at_shapes(graph, corner(profile, "opt"))
     work = {node: flops(twin) for node, twin in twins.items() if node.op not in QUANTIZERS}
-    products = [node for node in graph.nodes if steps_of(node)[0].kind in PRODUCTS]
+    products = [node for node in graph.nodes if steps_of(node)[0].kind in LINEAR]
     quantized = list(filter(_in_eight_bits, products))
     return {
         "flops_share": sum(work[node] for node in quantized) / max(sum(work.values()), 1),

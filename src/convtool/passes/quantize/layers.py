@@ -10,10 +10,10 @@ import numpy as np
 from convtool.graph.composite import PREVIOUS, Step, steps_of
 from convtool.graph.cost import elements
 from convtool.graph.ir import FLOAT_TYPES, Constant, Graph, Node, Tensor
+from convtool.passes.fuse.linear import LINEAR
 from convtool.passes.lower.weight_scales import output_axis
 from convtool.passes.quantize.formats import Format
 
-PRODUCTS = frozenset("Conv ConvTranspose MatMul Gemm".split())
 LEAST_CHANNELS = 16  # one row of a tensor core's tile; narrower layers are mostly padding
 MOST_FP8_TAPS = 32
 
@@ -86,7 +86,7 @@ def find_layers(graph: Graph) -> tuple[list[Layer], dict[Node, str]]:
         head = steps_of(node)[0]
         if reason := _unsuited(node, head):
             others[node] = reason
-        elif head.kind in PRODUCTS:
+        elif head.kind in LINEAR:
             seen[node.name] += 1
             key = node.name if seen[node.name] == 1 else f"{node.name}#{seen[node.name]}"
             layers.append(Layer(key, node, head, _bias_slot(node, head), _skip_slot(node, head)))
@@ -94,11 +94,11 @@ def find_layers(graph: Graph) -> tuple[list[Layer], dict[Node, str]]:
 
 
 def _unsuited(node: Node, head: Step) -> str | None:
-    if any(steps_of(inner)[0].kind in PRODUCTS for body in node.bodies for inner in body.walk()):
+    if any(steps_of(inner)[0].kind in LINEAR for body in node.bodies for inner in body.walk()):
         return "layers inside a loop or a branch are not calibrated"
     if head.kind in ("Attention", "Einsum", "LSTM", "GRU", "RNN"):
         return f"{head.kind} is not quantized"
-    if head.kind not in PRODUCTS:
+    if head.kind not in LINEAR:
         return None
     source, weights = (node.inputs[slot] for slot in head.operands[:2])
     if weights.producer and weights.producer.op == "DequantizeLinear":
