@@ -19,6 +19,7 @@ import pytest
 
 import convtool
 from convtool.accuracy.emulate import emulated
+from convtool.accuracy.error import relative_error
 from tests.converters.paddle import recorded
 
 DET, REC, CLS = "ch_PP-OCRv4_det_infer", "ch_PP-OCRv4_rec_infer", "ch_ppocr_mobile_v2_cls_infer"
@@ -97,3 +98,12 @@ def test_in_fp16_it_finds_and_reads_the_same_text(name, device, models, tmp_path
         results = [run(sample)[0] for sample in inputs]
     for actual, wanted in zip(results, expected, strict=True):
         assert_same_text(name, actual, wanted)
+
+
+@pytest.mark.gpu
+def test_without_tf32_rec_stays_right_while_its_width_changes(models, tmp_path):
+    inputs, expected = recording(REC)
+    convtool.build(models / REC, tmp_path / "m.engine", inputs=inputs, precision="fp32", tf32=False)
+    results = convtool.run(tmp_path / "m.engine", inputs * 10)
+    for outputs, wanted in zip(results, expected * 10, strict=True):
+        assert relative_error(next(iter(outputs.values())), wanted) < 1e-3

@@ -1,5 +1,4 @@
 import numpy as np
-import onnx
 import pytest
 
 import convtool
@@ -12,12 +11,14 @@ from tests.helpers import make_graph, noise_for, save_model, weights
 IMAGE = (2, 32, 24, 24)
 PRODUCTS = {
     "Conv": (lambda g, x: g.Conv(x, weights(32, 16, 3, 3), weights(32), group=2), IMAGE),
-    "ConvTranspose": (lambda g, x: g.ConvTranspose(x, weights(32, 16, 3, 3), weights(16)), IMAGE),
+    "ConvTranspose": (lambda g, x: g.ConvTranspose(x, weights(32, 8, 3, 3), group=2), IMAGE),
     "Gemm": (
         lambda g, x: g.Gemm(x, weights(96, 128), weights(96), transB=1, alpha=0.5, beta=2.0),
         ("n", 128),
     ),
+    "Gemm, transposed input": (lambda g, x: g.Gemm(x, weights(128, 96), transA=1), (128, "n")),
     "MatMul": (lambda g, x: g.MatMul(weights(96, 128), x), (2, 128, 128)),
+    "MatMul, vector": (lambda g, x: g.MatMul(x, weights(128)), (96, 128)),
 }
 
 
@@ -50,13 +51,13 @@ def test_near_misses(function):
 
 
 @pytest.mark.parametrize(
-    ("runtime", "tf32", "count"), [("rtx", False, 3), ("rtx", True, 1), ("tensorrt", False, 1)]
+    ("runtime", "tf32", "terms"), [("rtx", False, 3), ("rtx", True, 1), ("tensorrt", False, 1)]
 )
-def test_only_rtx_without_tf32_gets_them(tmp_path, runtime, tf32, count):
+def test_only_rtx_without_tf32_gets_them(tmp_path, runtime, tf32, terms):
     model = save_model(tmp_path / "m.onnx", *PRODUCTS["Conv"])
     convtool.optimize(model, tmp_path / "out.onnx", runtime=runtime, tf32=tf32)
-    nodes = onnx.load(tmp_path / "out.onnx").graph.node
-    assert [node.op_type for node in nodes].count("Conv") == count
+    (conv,) = [n for n in convtool.load(tmp_path / "out.onnx").graph.nodes if n.op == "Conv"]
+    assert conv.inputs[1].shape == (32, 16 * terms, 3, 3)
 
 
 @pytest.mark.gpu
