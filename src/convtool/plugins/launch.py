@@ -80,8 +80,9 @@ def plan_launch(spec: Spec, precision: str, shapes: tuple[Dims, ...]) -> Launch:
     width, count = PACK_BYTES // size, math.prod(shape)
     addend, slope = (_operand(shape, axes, width) for axes in (spec.addend_axes, spec.slope_axes))
     activation = "PRELU" if spec.name == PRELU else "GELU_TANH" if spec.tanh else "GELU_ERF"
-    variant = Variant(struct, activation, addend.access, slope.access, THREADS, PACKS)
-    return Launch(variant, count, -(-count // (THREADS * PACKS * width)), addend, slope)
+    packs = 1 if precision == "fp32" and not others else PACKS  # with so little to do, one wins
+    variant = Variant(struct, activation, addend.access, slope.access, THREADS, packs)
+    return Launch(variant, count, -(-count // (THREADS * packs * width)), addend, slope)
 
 
 def _operand(shape: Dims, axes: Axes, width: int) -> Operand:
