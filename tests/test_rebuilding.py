@@ -57,9 +57,9 @@ def test_each_refusal_keeps_more_layers_in_fp32(build):
     assert remedies(thrice) == ["with more layers in higher precision."] * 3
 
 
-def test_the_fourth_refusal_fails_the_gate(build, tmp_path):
+def test_the_fifth_refusal_fails_the_gate(build, tmp_path):
     with pytest.raises(convtool.GateError, match=r"error 0\.015"):
-        build(0.02, 0.02, 0.02, 0.015)
+        build(0.02, 0.02, 0.02, 0.02, 0.015)
     assert not (tmp_path / "m.engine").exists()
 
 

@@ -16,7 +16,7 @@ from convtool.source import Source
 from convtool.transform import EIGHT_BITS, Optimized, finish, rewrite, set_precision
 
 # For each rebuild of an engine that failed on the GPU, the share of its error that may remain.
-MOST_REMAINING = (0.6, 0.4, 0.1)
+MOST_REMAINING = (0.6, 0.6, 0.4, 0.1)
 GROSS_ERROR = 0.2  # more likely a fault in the runtime than rounding
 Attempt = tuple[Optimized, Check | None]  # with its check on the GPU, if it got that far
 
