@@ -21,6 +21,10 @@ REFUSED = {
     for name, item in examples.items()
     if item.rule
 }
+# On Hopper cards, TensorRT-RTX 1.6 finds no kernel for these attentions if they share an engine.
+APART = "contrib_attention"
+ENGINES = {family: examples for family, examples in FAMILIES.items() if family != APART}
+ENGINES |= {f"{APART}-{name}": {name: item} for name, item in FAMILIES[APART].items()}
 ASKED_ABOUT = {"RNN"}  # every runtime has it, but it is too rare to be listed as everyday
 
 
@@ -34,9 +38,9 @@ def test_lowering_keeps_the_values_and_leaves_only_everyday_nodes(name):
     assert not [node for node in unusual(result.graph) if node[0] not in ASKED_ABOUT]
 
 
-def built(family, folder):
+def built(examples, folder):
     """Past the gates, so that a failure shows every output that is wrong."""
-    graph, feeds = side_by_side(FAMILIES[family])
+    graph, feeds = side_by_side(examples)
     export(graph).save(folder / "model.onnx")
     model = convtool.load(folder / "model.onnx")
     options = Options(inputs=feeds, precision="fp32", tf32=False)
@@ -52,16 +56,16 @@ def wrong_outputs(check, tolerance):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_runtime_builds_what_was_lowered(family, tmp_path, monkeypatch):
     monkeypatch.setattr(cuda, "find_gpu", lambda: None)  # running it is the next test's business
-    record = built(family, tmp_path)
+    record = built(FAMILIES[family], tmp_path)
     assert not wrong_outputs(record.checks[0], 2e-5)
     assert not record.withdrawn
     assert record.engine.size > 0
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("family", FAMILIES)
-def test_the_engine_gives_the_expected_values(family, tmp_path):
-    record = built(family, tmp_path)
+@pytest.mark.parametrize("name", ENGINES)
+def test_the_engine_gives_the_expected_values(name, tmp_path):
+    record = built(ENGINES[name], tmp_path)
     assert record.checks[-1].subject == "engine", record.notes[-1:]
     assert not wrong_outputs(record.checks[-1], 1e-3)
 
