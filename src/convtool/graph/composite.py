@@ -2,6 +2,7 @@
 
 convtool.Swish(x; alpha)            x * Sigmoid(alpha * x)
 convtool.HardSwish(x; alpha, beta)  x * HardSigmoid(x; alpha, beta)
+convtool.ChannelNorm(x; epsilon)    a LayerNorm over axis 1, without scale and bias
 convtool.Fused(...; steps)          a chain of operators that runs as one kernel
 """
 
@@ -10,9 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from convtool.graph.emit import Emitter
-from convtool.graph.ir import DOMAIN, Graph, Node, Tensor, Variable
+from convtool.graph.ir import DOMAIN, FLOAT32, Graph, Node, Tensor, Variable
+from convtool.graph.schemas import onnx_type
 
-FUSED = f"{DOMAIN}.Fused"
+FUSED, CHANNEL_NORM = f"{DOMAIN}.Fused", f"{DOMAIN}.ChannelNorm"
 PREVIOUS = -1
 
 
@@ -67,7 +69,18 @@ def spell(g: Emitter, kind: str, operands: Sequence[Tensor], attrs: dict[str, An
         return g.Mul(x, g.Sigmoid(x if attrs["alpha"] == 1 else g.Mul(x, attrs["alpha"])))
     if kind == f"{DOMAIN}.HardSwish":
         return g.Mul(x, g.HardSigmoid(x, **attrs))
+    if kind == CHANNEL_NORM:
+        return _channel_norm(g, x, attrs["epsilon"])
     return g.op(kind, *operands, **attrs)
+
+
+def _channel_norm(g: Emitter, x: Tensor, epsilon: float) -> Variable:
+    """In fp32, as TensorRT computes its own norms."""
+    wide = g.cast(x, FLOAT32)
+    centred = g.Sub(wide, g.ReduceMean(wide, [1]))
+    variance = g.ReduceMean(g.Mul(centred, centred), [1])
+    result = g.Div(centred, g.Sqrt(g.Add(variance, epsilon)))
+    return result if wide is x else g.Cast(result, to=onnx_type(x.dtype))
 
 
 def spelled(node: Node, operands: Sequence[Tensor]) -> list[Node]:

@@ -39,7 +39,7 @@ def _listed(node: Node, index: int, default: Any = None) -> Any:
 _PLUGINS = ("trt.plugins.ConvtoolGelu", "trt.plugins.ConvtoolPrelu")
 
 
-@_shape_of(*POINTWISE, *_PLUGINS, "Cast", "Softmax", "LogSoftmax")
+@_shape_of(*POINTWISE, *_PLUGINS, "Cast", "Softmax", "LogSoftmax", "convtool.ChannelNorm")
 def _same(node: Node) -> Partial:
     return node.inputs[0].shape
 

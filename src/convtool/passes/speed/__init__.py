@@ -4,6 +4,7 @@ from convtool.passes.speed import (
     approximations,
     attention,
     channels,
+    channels_first,
     depthwise,
     long_sums,
     masks,
@@ -31,7 +32,7 @@ SHRINK = [
 PRUNE = rows.RULES
 # The same work in a shape that suits the kernels.
 RESHAPE = [*stems.RULES, *channels.RULES, attention.attend_sequence_first]
-CANCEL = transposes.RULES
+CANCEL = [*transposes.RULES, *channels_first.RULES]
 # Last, since these hide layers from other rules, or would be undone by them.
 RESPELL = [
     *squeeze_excite.LATE,
