@@ -43,7 +43,6 @@ def _reduced(
     target = target_for(options, worker)
     with progress.stage("reading"):
         source = replace(prepare(model, options, target), gpu_decides=gpu_decides)
-    target = replace(target, has_fixed_shapes=all(r.min == r.max for r in source.profile.values()))
     record = _new_record(model, options, source.notes, progress)
     with progress.stage("checking"):
         is_unproven = options.precision == "auto" and not (

@@ -35,7 +35,6 @@ class Target:
     options: Options = field(default_factory=Options)
     # Asks the runtime about small serialized ONNX models: for each, why it refuses it, or None.
     refusals: Callable[[list[bytes]], list[str | None]] | None = None
-    has_fixed_shapes: bool = True
 
 
 class Site(Emitter):
@@ -68,7 +67,6 @@ class Rule:
     # None: it removes work anywhere. Else the runtimes on which it was measured to win; on the
     # others only tuning turns it on.
     wins_on: Sequence[str] | None = None
-    fixed_shapes_only: bool = False  # `wins_on` does not hold for a range of shapes
     # Values for the function's keyword `setting`, the default first; tuning tries the others.
     settings: Sequence[int] = ()
 

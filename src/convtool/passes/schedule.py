@@ -45,7 +45,6 @@ class Schedule:
         wins = (
             target.runtime in (rule.wins_on or ())
             and target.precision in ("fp16", "bf16")  # such kernels are what was measured
-            and (target.has_fixed_shapes or not rule.fixed_shapes_only)
         )
         by_default = (rule.settings or [1])[0] if rule.wins_on is None or wins else 0
         return 1 if rule.required else self.choices.get(rule.name, by_default)

@@ -89,7 +89,7 @@ def simplify_attention(g: Site, node: Node, softmax: Node, v: Tensor) -> Replace
     return {merged.tensor: g.Add(merged.of(g, y), moved)} if merged else y
 
 
-@rule(WEIGHING, wins_on=ON_RTX, fixed_shapes_only=True)
+@rule(WEIGHING, wins_on=ON_RTX)
 def pad_heads(g: Site, node: Node, softmax: Node, v: Tensor) -> Replacement:
     """Attention with heads of 15 -> heads of 16, by zeros in the weights"""
     if not v.shape or not isinstance(v.shape[-1], int) or v.shape[-1] == aligned(v.shape[-1]):
@@ -125,7 +125,7 @@ def _lift(scale: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, float]:
     return scale * (total - present) / count, total
 
 
-@rule(WEIGHING, wins_on=ON_RTX, fixed_shapes_only=True)
+@rule(WEIGHING, wins_on=ON_RTX)
 def hide_query_bias(g: Site, node: Node, softmax: Node, v: Tensor) -> Replacement:
     """Norm(x) @ w + bias for Q -> Norm(x) @ w', since a normalized row has a known sum"""
     found = find_attention(softmax, v)
@@ -192,7 +192,7 @@ def gather_biases(g: Site, a: Tensor, b: Tensor, lift: Constant) -> Replacement:
     return g.Add(g.Add(product, bias.values + lift.values), b)
 
 
-@rule(WEIGHING, wins_on=ON_RTX, fixed_shapes_only=True)
+@rule(WEIGHING, wins_on=ON_RTX)
 def attend_sequence_first(g: Site, node: Node, softmax: Node, v: Tensor) -> Replacement:
     """Attention on [batch, tokens, width] -> on [tokens, batch, width], as its kernel reads it"""
     found = find_attention(softmax, v)

@@ -82,7 +82,7 @@ def pad_inner_channels(g: Site, node: Node) -> Replacement:
     return results
 
 
-@rule(LAYER, wins_on=ON_RTX, fixed_shapes_only=True)
+@rule(LAYER, wins_on=ON_RTX)
 def pad_wide_outputs(g: Site, node: Node) -> Replacement:
     """MatMul(x) with 6625 outputs -> Slice(MatMul(x) with 6632)"""
     layer = _dense(node)

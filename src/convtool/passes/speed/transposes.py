@@ -89,7 +89,7 @@ def _order_of(tensor: Tensor) -> list[int] | None:
     return permutation(transpose) if transpose else None
 
 
-@rule(op(_ELEMENTWISE | _ON_LAST_AXIS, name="node"), wins_on=ON_RTX, fixed_shapes_only=True)
+@rule(op(_ELEMENTWISE | _ON_LAST_AXIS, name="node"), wins_on=ON_RTX)
 def stay_sequence_first(g: Site, node: Node) -> Replacement:
     """Op(Swap(a), b) -> Swap(Op(a, Swap(b))) for the first two axes, up to the next attention"""
     return _sunk(g, node, joins_stream=True)
