@@ -16,7 +16,7 @@ PRODUCTS = {
         lambda g, x: g.Gemm(x, weights(96, 128), weights(96), transB=1, alpha=0.5, beta=2.0),
         ("n", 128),
     ),
-    "Gemm, transposed input": (lambda g, x: g.Gemm(x, weights(128, 96), transA=1), (128, "n")),
+    "Gemm, transposed input": (lambda g, x: g.Gemm(x, weights(128, 96), transA=1), (128, 64)),
     "MatMul": (lambda g, x: g.MatMul(weights(96, 128), x), (2, 128, 128)),
     "MatMul, vector": (lambda g, x: g.MatMul(x, weights(128)), (96, 128)),
 }
