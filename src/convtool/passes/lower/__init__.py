@@ -26,6 +26,7 @@ from convtool.passes.lower import (
     pooling,
     quantized,
     ranks,
+    recurrences,
     resize,
     sampling,
     scatter,
@@ -51,6 +52,7 @@ EXPAND: list[Rule] = [
     *bits.TYPED,
     *types.RULES,
     *elementary.RULES,
+    *recurrences.RULES,
     *functions.RULES,
 ]
 # Last, when no other rewrite can make them needless any more.

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from convtool.graph.ir import FLOAT32, FLOAT_TYPES, Constant, Node, Tensor, absent
+from convtool.graph.ir import FLOAT32, FLOAT_TYPES, Constant, Node, Tensor
 from convtool.graph.pattern import constant, op, value
 from convtool.graph.schemas import REDUCTIONS, numpy_type
 from convtool.passes.lower.lowering import lowering
 from convtool.passes.lower.notation import (
     largest_size,
-    move_axis,
     padded,
     part,
     positions,
@@ -162,39 +161,6 @@ def separate_statistics(g: Site, x: Tensor, *weights: Tensor | None, **attrs: An
     return [g.like(g.node, x, *weights), *statistics]
 
 
-@lowering(["GRU", "LSTM", "RNN"])
-def put_time_first(g: Site, *inputs: Tensor | None, layout: int = 0, **attrs: Any) -> Replacement:
-    """A recurrence with the batch first -> one with the time first, between Transposes"""
-    if not layout:
-        return None
-    batched = (0, 5, 6)
-    operands = [move_axis(g, t, 0, 1) if t and i in batched else t for i, t in enumerate(inputs)]
-    y, *states = g.multi(g.node.kind, len(g.node.outputs), *operands, **attrs)
-    return [move_axis(g, y, 2, 0), *(move_axis(g, state, 0, 1) for state in states)]
-
-
-@lowering(["GRU", "LSTM", "RNN"])
-def split_directions(g: Site, x: Tensor, *inputs: Tensor | None, **attrs: Any) -> Replacement:
-    """A bidirectional recurrence whose directions differ -> a forward and a reverse one"""
-    activations = attrs.get("activations", [])
-    half, has_numbers = len(activations) // 2, {"activation_alpha", "activation_beta"} & set(attrs)
-    if attrs.get("direction") != "bidirectional" or activations[:half] == activations[half:]:
-        return None
-    require(not has_numbers, "its activations have parameters")
-    results = []
-    for side, direction in enumerate(("forward", "reverse")):
-        lengths = 3
-        own = [
-            part(g, t, 0, side, side + 1) if t and i != lengths else t or absent()
-            for i, t in enumerate(inputs)
-        ]
-        changed = {"direction": direction, "activations": activations[side * half :][:half]}
-        results.append(g.multi(g.node.kind, len(g.node.outputs), x, *own, **attrs | changed))
-    return [
-        g.Concat(*pair, axis=0 if i else 1) for i, pair in enumerate(zip(*results, strict=True))
-    ]
-
-
 RULES = [
     expand_near_zero,
     floor_remainder,
@@ -206,6 +172,4 @@ RULES = [
     keep_everything,
     normalize_by_batch,
     separate_statistics,
-    put_time_first,
-    split_directions,
 ]

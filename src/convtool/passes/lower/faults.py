@@ -18,6 +18,7 @@ from convtool.passes.rule import Target
 
 MOST_AXES = 8
 MOST_TOP = 3840
+FEWEST_UNITS = 8
 PARSER_OPSET = 23  # the parser does not look for attributes that came later
 BYTES = frozenset(map(np.dtype, (np.int8, np.uint8)))
 FOREIGN_TYPES = frozenset(map(np.dtype, (np.int16, np.uint16, np.uint32, np.uint64, np.float64)))
@@ -235,8 +236,17 @@ def _pad(node: Node) -> str | None:
     return "the runtime pads with what it has cropped" if crops and is_copied else None
 
 
-def _layout(node: Node) -> str | None:
-    return "the runtime would ignore its attribute 'layout'" if node.attrs.get("layout") else None
+def is_tiny_recurrence(node: Node) -> bool:
+    """For one sequence, the runtime writes out such short sums, and their code grows each step."""
+    x, r = node.inputs[0], node.inputs[2]
+    is_single = node.op != "RNN" and x.rank == r.rank == 3 and x.shape[1] == 1
+    return is_single and isinstance(r.shape[2], int) and r.shape[2] < FEWEST_UNITS
+
+
+def _recurrence(node: Node) -> str | None:
+    if node.attrs.get("layout"):
+        return "the runtime would ignore its attribute 'layout'"
+    return "the runtime takes minutes to compile so few units" if is_tiny_recurrence(node) else None
 
 
 _BY_KIND: dict[str, Callable[[Node], str | None]] = {
@@ -263,5 +273,5 @@ _BY_KIND: dict[str, Callable[[Node], str | None]] = {
         None if "upper" in node.attrs else "the runtime's default is the lower half"
     ),
     **dict.fromkeys(["AveragePool", "GlobalLpPool", "LpPool", "MaxPool"], _pool),
-    **dict.fromkeys(["GRU", "LSTM", "RNN"], _layout),
+    **dict.fromkeys(["GRU", "LSTM", "RNN"], _recurrence),
 }
