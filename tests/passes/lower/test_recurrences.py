@@ -39,9 +39,13 @@ def test_near_misses(units, batch):
     assert lowered(make_graph(recurrence("GRU", units), (5, batch, 2))).ops == ["GRU"]
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("op", GATES)
-def test_the_engine_of_a_tiny_recurrence_is_small(op, tmp_path, monkeypatch):
-    """Without idle units, it holds 128 MB of source for the GRU, and 15 MB for the LSTM."""
-    monkeypatch.setattr(cuda, "find_gpu", lambda: None)
+def test_the_engine_of_a_tiny_recurrence_is_small(op, device, tmp_path, monkeypatch):
+    """Without idle units, it holds megabytes of source: 128 for the GRU."""
+    if device == "cpu":
+        monkeypatch.setattr(cuda, "find_gpu", lambda: None)
     model = save_model(tmp_path / "m.onnx", recurrence(op, 5), (4, 1, 2))
-    assert convtool.build(model, tmp_path / "m.engine").engine.size < 3e6
+    record = convtool.build(model, tmp_path / "m.engine")
+    assert record.engine.size < 3e6
+    assert (record.checks[-1].subject == "engine") == (device == "gpu")

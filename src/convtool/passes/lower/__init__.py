@@ -32,6 +32,7 @@ from convtool.passes.lower import (
     scatter,
     selection,
     sequences,
+    short_sums,
     types,
     weight_scales,
 )
@@ -66,6 +67,7 @@ RULES: list[Rule] = [
     *sampling.RULES,
     *scatter.RULES,
     *selection.RULES,
+    *short_sums.RULES,
     *ranks.RULES,
     weight_scales.split_weight_scales,
 ]
