@@ -43,7 +43,7 @@ def test_near_misses(shape):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_the_engine_of_a_narrow_network_is_small(device, tmp_path, monkeypatch):
-    """Without the rule, it holds 30 MB of source."""
+    """Without the rule, it holds 23 MB of source."""
     if device == "cpu":
         monkeypatch.setattr(cuda, "find_gpu", lambda: None)
     record = convtool.build(
