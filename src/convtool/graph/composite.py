@@ -12,7 +12,6 @@ from typing import Any
 
 from convtool.graph.emit import Emitter
 from convtool.graph.ir import DOMAIN, FLOAT32, Graph, Node, Tensor, Variable
-from convtool.graph.schemas import onnx_type
 
 FUSED, CHANNEL_NORM = f"{DOMAIN}.Fused", f"{DOMAIN}.ChannelNorm"
 PREVIOUS = -1
@@ -79,8 +78,7 @@ def _channel_norm(g: Emitter, x: Tensor, epsilon: float) -> Variable:
     wide = g.cast(x, FLOAT32)
     centred = g.Sub(wide, g.ReduceMean(wide, [1]))
     variance = g.ReduceMean(g.Mul(centred, centred), [1])
-    result = g.Div(centred, g.Sqrt(g.Add(variance, epsilon)))
-    return result if wide is x else g.Cast(result, to=onnx_type(x.dtype))
+    return g.cast(g.Div(centred, g.Sqrt(g.Add(variance, epsilon))), x.dtype)
 
 
 def spelled(node: Node, operands: Sequence[Tensor]) -> list[Node]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from convtool.graph.schemas import formal, onnx_type, type_variables
 from convtool.graph.sizes import Dim, at_least
 
 MOST_ORIGINS = 32  # keeps a long chain of merges linear
+AnyTensor = TypeVar("AnyTensor", bound=Tensor)
 
 
 class Emitter:
@@ -70,7 +71,7 @@ class Emitter:
             values = values.astype(dtype)
         return Constant(f"{self.name}/constant", values)
 
-    def cast(self, x: Tensor, dtype: Any) -> Tensor:
+    def cast(self, x: AnyTensor, dtype: Any) -> AnyTensor | Variable:
         same = x.dtype is not None and x.dtype == dtype
         return x if same else self.Cast(x, to=onnx_type(dtype))
 

@@ -1,8 +1,6 @@
 """The runtime writes out a product of one short row term by term, and puts each term's own code
 in its place. Along a chain of such products that code grows exponentially; a longer sum ends it."""
 
-import numpy as np
-
 from convtool.graph.ir import Constant, Node
 from convtool.graph.pattern import op
 from convtool.passes.lower.faults import FEWEST_UNITS
@@ -39,9 +37,8 @@ def lengthen_short_sum(g: Site, node: Node) -> Replacement:
     if not _is_short(node) or _short_before(node) < LONGEST_CHAIN:
         return None
     x, weights, *bias = node.inputs
-    extra, pads = FEWEST_UNITS - x.shape[-1], [(0, 0), (0, 0)]
-    pads[node.attrs.get("transB", 0)] = (0, extra)
-    return g.like(node, padded(g, x, -1, 0, extra, 0), np.pad(weights.values, pads), *bias)
+    extra, axis = FEWEST_UNITS - x.shape[-1], node.attrs.get("transB", 0)
+    return g.like(node, padded(g, x, -1, 0, extra, 0), padded(g, weights, axis, 0, extra, 0), *bias)
 
 
 RULES = [lengthen_short_sum]
