@@ -61,19 +61,18 @@ def ranked(tried: list[Trial]) -> list[Trial]:
     """Those that pass the gate and beat the first, fastest first; then the first itself."""
     base = tried[0]
     assert base.ms is not None
-    if not base.is_accurate:
-        # The first would be rebuilt with more precision, so a little slower is still a gain.
-        sound = [t for t in tried if t.ms and t.ms < base.ms * REBUILT and t.is_accurate]
-        if sound:
-            return [*sorted(sound, key=lambda trial: trial.ms or 0), base]
 
-    def passes(trial: Trial) -> bool:
-        # If the first one fails too, the build will give the winner more precision as well.
-        is_as_good = not base.is_accurate and (trial.error or 0) <= 1.2 * (base.error or 0)
-        return trial.is_accurate or is_as_good
+    def under(ms: float) -> list[Trial]:
+        return sorted((t for t in tried if t.ms is not None and t.ms < ms), key=lambda t: t.ms or 0)
 
-    gains = [t for t in tried if t.ms is not None and t.ms < base.ms * (1 - NOISE) and passes(t)]
-    return [*sorted(gains, key=lambda trial: trial.ms or 0), base]
+    faster = under(base.ms * (1 - NOISE))
+    if base.is_accurate:
+        return [*(trial for trial in faster if trial.is_accurate), base]
+    # The first would be rebuilt with more precision, so a little slower is still a gain.
+    sound = [trial for trial in under(base.ms * REBUILT) if trial.is_accurate]
+    # If all fail, the build will give the winner more precision as well.
+    as_good = [trial for trial in faster if (trial.error or 0) <= 1.2 * (base.error or 0)]
+    return [*(sound or as_good), base]
 
 
 def combinations(default: Schedule, gains: list[Trial]) -> list[Schedule]:
