@@ -11,7 +11,10 @@ from tests.helpers import make_graph, noise_for, save_model, weights
 IMAGE = (2, 32, 24, 24)
 PRODUCTS = {
     "Conv": (lambda g, x: g.Conv(x, weights(32, 16, 3, 3), weights(32), group=2), IMAGE),
-    "ConvTranspose": (lambda g, x: g.ConvTranspose(x, weights(32, 8, 3, 3), group=2), IMAGE),
+    "ConvTranspose": (
+        lambda g, x: g.ConvTranspose(x, weights(32, 8, 3, 3), weights(16), group=2),
+        IMAGE,
+    ),
     "Gemm": (
         lambda g, x: g.Gemm(x, weights(96, 128), weights(96), transB=1, alpha=0.5, beta=2.0),
         ("n", 128),
