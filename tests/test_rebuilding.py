@@ -7,6 +7,7 @@ import pytest
 import convtool
 from convtool import rebuilding
 from convtool.engine import cuda
+from convtool.engine.worker import Worker, WorkerDied
 from convtool.record import Check
 from tests.helpers import save_model, weights
 from tests.passes.precision.test_mixed import BRIGHT, edges
@@ -85,3 +86,35 @@ def test_if_the_gpu_cannot_run_it_the_estimate_decides(build):
     assert list(record.kept) == ["Conv_0"]
     assert sum("not checked on this GPU" in note for note in record.notes) == 1
     assert all(check.where == "CPU" for check in record.checks)
+
+
+@pytest.fixture
+def build_then_fail_to_run(tmp_path, monkeypatch):
+    def run(failure):
+        call = Worker.call
+
+        def scripted(worker, function, *args, **kwargs):
+            if function == "tasks.run":
+                raise failure
+            is_loading = function == "tasks.interface"
+            return ["a GPU"] if is_loading else call(worker, function, *args, **kwargs)
+
+        monkeypatch.setattr(cuda, "find_gpu", lambda: cuda.Gpu("a GPU", "sm89", "13.0"))
+        monkeypatch.setattr(Worker, "call", scripted)
+        model = save_model(tmp_path / "m.onnx", lambda g, x: g.Tanh(x), (2, 3))
+        return convtool.build(model, tmp_path / "m.engine", runtime="rtx", cache=False, tf32=False)
+
+    return run
+
+
+@pytest.mark.parametrize("kind", [convtool.MachineError, WorkerDied])
+def test_an_engine_that_loads_and_cannot_run_fails_the_gate(build_then_fail_to_run, tmp_path, kind):
+    with pytest.raises(convtool.GateError, match="it does not run: no kernel"):
+        build_then_fail_to_run(kind("no kernel"))
+    assert not (tmp_path / "m.engine").exists()
+
+
+def test_a_gpu_with_too_little_memory_is_not_the_engines_fault(build_then_fail_to_run):
+    failure = convtool.MachineError("CUDA failed in cuMemAlloc: CUDA_ERROR_OUT_OF_MEMORY")
+    record = build_then_fail_to_run(failure)
+    assert record.engine and any("not checked on this GPU" in note for note in record.notes)

@@ -1,5 +1,6 @@
 """Hands a finished graph to the TensorRT worker, and checks the engine that comes back."""
 
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,13 +11,14 @@ from convtool.accuracy.reference import Reference
 from convtool.accuracy.samples import Sample
 from convtool.engine.builder import BuildRequest
 from convtool.engine.worker import Worker, WorkerDied
-from convtool.errors import UnbuildableError
+from convtool.errors import MachineError, UnbuildableError
 from convtool.graph.export import Exported
 from convtool.narrowing import explained
 from convtool.options import Options, Profile, ShapeRange
 from convtool.record import Check, EngineInfo
 
 MOST_SHAPE_VALUES = 8
+OUT_OF_MEMORY = re.compile("out.?of.?memory", re.IGNORECASE)  # as CUDA and TensorRT spell it
 
 
 def ask_runtime(worker: Worker, models: list[bytes]) -> list[str | None]:
@@ -69,8 +71,14 @@ def _value_ranges(samples: Sequence[Sample]) -> Profile:
 
 
 def check_engine(worker: Worker, plan: Path, reference: Reference, tolerance: float) -> Check:
-    """Raises MachineError if the engine cannot run on this machine."""
+    """Raises MachineError if this machine cannot load the engine, or has no room to run it."""
     gpu = worker.call("tasks.interface", plan)[0]
-    results = worker.call("tasks.run", plan, [case.inputs for case in reference.cases])
+    try:
+        results = worker.call("tasks.run", plan, [case.inputs for case in reference.cases])
+    except (MachineError, WorkerDied) as error:
+        worker.close()  # after a fault in a kernel, every CUDA call of that process fails
+        if OUT_OF_MEMORY.search(str(error)):
+            raise
+        return reference.failed_run(error, "engine", gpu, tolerance)
     ordered = ([result[name] for name in reference.outputs] for result in results)
     return reference.compare(ordered, "engine", gpu, tolerance)

@@ -148,8 +148,11 @@ class Reference:
         try:
             return self.compare((run(c.inputs) for c in self.cases), subject, "CPU", tolerance)
         except CannotRunError as error:
-            errors = dict.fromkeys(self.outputs, math.inf)
-            return Check(subject, "CPU", tolerance, errors, caveats=[f"it does not run: {error}"])
+            return self.failed_run(error, subject, "CPU", tolerance)
+
+    def failed_run(self, cause: Exception, subject: str, where: str, tolerance: float) -> Check:
+        errors = dict.fromkeys(self.outputs, math.inf)
+        return Check(subject, where, tolerance, errors, caveats=[f"it does not run: {cause}"])
 
 
 def shapes_label(inputs: Sample) -> str:

@@ -70,6 +70,13 @@ def test_the_engine_gives_the_expected_values(name, tmp_path):
     assert not wrong_outputs(record.checks[-1], 1e-3)
 
 
+@pytest.mark.gpu
+def test_an_engine_that_the_runtime_cannot_run_is_not_left_unchecked(tmp_path):
+    check = built(FAMILIES[APART], tmp_path).checks[-1]
+    assert check.subject == "engine"
+    assert check.passed or any("it does not run" in caveat for caveat in check.caveats)
+
+
 def four_bit_product(folder):
     def model(g, x):
         scales = np.abs(weights(64 * 2, scale=0.05)).astype(np.float16)
