@@ -11,11 +11,12 @@ import argparse
 import fnmatch
 import json
 import multiprocessing
+import signal
 import sys
 import tempfile
 import warnings
 from collections import Counter, defaultdict
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import cache
 from pathlib import Path
 
@@ -41,6 +42,7 @@ ENGINE_TYPES = {
 # As a share of each value, plus that share of the output's largest, or plus 1e-6 if that is more.
 TOLERANCE = {FLOAT16: 2e-3, BFLOAT16: 2e-2}
 CPU_TOLERANCE, GPU_TOLERANCE = 1e-4, 2e-3  # the GPU multiplies matrices in TF32
+MOST_SECONDS = 60
 
 
 def as_array(value):
@@ -80,9 +82,16 @@ def shared_worker():
     return Worker(choose_runtime())
 
 
+def give_up(*_):
+    shared_worker().close()
+    raise RuntimeError(f"no result in {MOST_SECONDS} s")
+
+
 def judge(test):
     """The test's name, its operator, "match", "refused", "wrong" or "crashed", and why."""
     name, model, feed, expected = test
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(MOST_SECONDS)
     with tempfile.TemporaryDirectory() as folder:
         try:
             verdict = outcome(Path(folder), model, feed, expected)
@@ -90,6 +99,7 @@ def judge(test):
             verdict = "refused", " ".join(str(error).split())
         except Exception as error:
             verdict = "crashed", repr(error)
+    signal.alarm(0)
     return name, model.graph.node[-1].op_type, *verdict
 
 
@@ -131,7 +141,8 @@ def main():
         if not (arguments.failed and "match" in results.get(test[0], ()))
     ]
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
-        for name, *result in pool.map(judge, tests):
+        for done in as_completed([pool.submit(judge, test) for test in tests]):
+            name, *result = done.result()
             results[name] = result
             if result[1] != "match":
                 print(name, *result[1:], file=sys.stderr, flush=True)
