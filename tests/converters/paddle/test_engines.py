@@ -45,12 +45,9 @@ def test_the_engine_computes_what_paddle_did(case, device, tmp_path):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("part", [range(8), range(8, 12)], ids=["gated", "plain"])
-def test_recurrent_layers_compute_what_paddle_did(part, device, tmp_path):
-    """In two engines: with all seven layers in one, TensorRT-RTX 1.6 gets the last one wrong."""
-    outputs = [f"save_infer_model/scale_{index}.tmp_0" for index in part]
-    actual, expected = built_results("legacy/recurrent-free", device, tmp_path, outputs=outputs)
-    recorded.assert_match(actual, expected[part.start : part.stop], 1e-4)
+def test_recurrent_layers_compute_what_paddle_did(device, tmp_path):
+    """The last layer starts from a slice of the GRU's first state."""
+    recorded.assert_match(*built_results("legacy/recurrent-free", device, tmp_path), 1e-4)
 
 
 @pytest.mark.parametrize("device", DEVICES)
