@@ -1,6 +1,7 @@
 """A graph as rows of a table."""
 
 from collections.abc import Mapping
+from sys import intern
 
 from convtool.graph.composite import label
 from convtool.graph.cost import at_shapes, elements, flops
@@ -20,7 +21,8 @@ _SHORT_NAMES = {
 
 def port(tensor: Tensor, name: str | None = None) -> Port:
     dtype = "?" if tensor.dtype is None else tensor.dtype.name
-    return Port(tensor.name if name is None else name, dtype, describe(tensor))
+    # A large graph repeats a few types and shapes many times over.
+    return Port(tensor.name if name is None else name, intern(dtype), intern(describe(tensor)))
 
 
 def list_layers(graph: Graph, shapes: Mapping[str, Dims]) -> list[Layer]:
