@@ -278,6 +278,12 @@ class Graph(_ByIdentity, gs.Graph):
         graph.annotations = self.annotations
         return graph
 
+    def clone_body(self, twins: dict[Any, Any] | None = None) -> Graph:
+        """As `clone`, for a subgraph: the copy reads the same tensors from around it."""
+        copies = {} if twins is None else twins
+        copies.update((tensor, tensor) for tensor in self.captured())
+        return self.clone(copies)
+
 
 def absent() -> Variable:
     return Variable("")

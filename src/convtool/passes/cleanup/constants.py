@@ -1,7 +1,5 @@
 """Computing now what does not depend on the inputs."""
 
-from typing import Any
-
 from convtool.graph.cost import elements
 from convtool.graph.emit import reshape_target
 from convtool.graph.evaluate import evaluate
@@ -92,8 +90,7 @@ def resolve_cast_like(g: Site, node: Node, x: Tensor, like: Tensor) -> Replaceme
 def inline_if(g: Site, node: Node, condition: Constant) -> Replacement:
     """If(constant) -> the branch taken"""
     branch = node.attrs["then_branch" if condition.values.all() else "else_branch"]
-    outside: dict[Any, Any] = {tensor: tensor for tensor in branch.captured()}
-    copy = branch.clone(outside)
+    copy = branch.clone_body()
     for tensor in copy.outputs:
         tensor.is_output = tensor.is_output and tensor.producer not in copy.nodes
     g.nodes += copy.nodes

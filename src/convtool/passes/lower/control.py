@@ -18,10 +18,9 @@ MOST_NODES = 20_000
 
 def inlined(g: Site, body: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
     """Emits a copy of the body that reads `arguments`, and returns its results."""
-    outside = [*body.captured(), *(t for t in body.outputs if t.producer not in body.nodes)]
-    twins: dict[Any, Any] = {tensor: tensor for tensor in outside}
+    twins: dict[Any, Any] = {t: t for t in body.outputs if t.producer not in body.nodes}
     twins.update(zip(body.inputs, arguments, strict=True))
-    copy = body.clone(twins)
+    copy = body.clone_body(twins)
     forget(copy)  # the body's shapes held for all rounds, or for the first one only
     for node in copy.nodes:
         for tensor in node.outputs:
@@ -66,8 +65,7 @@ def drop_unread_condition(g: Site, node: Node) -> Replacement:
     (body,) = node.bodies
     if node.input(1) or not body.inputs[1].is_used:
         return None
-    twins: dict[Any, Any] = {tensor: tensor for tensor in body.captured()}
-    copy = body.clone(twins | {body.inputs[1]: g.tensor(np.array(True))})
+    copy = body.clone_body({body.inputs[1]: g.tensor(np.array(True))})
     copy.inputs[1] = Variable(body.inputs[1].name, bool, ())
     return g.multi("Loop", len(node.outputs), *node.inputs, body=copy)
 

@@ -1,8 +1,6 @@
 """The runtime updates a loop's state in the memory of its first value. A product that reads that
 value through a Reshape or a Slice, after the loop, gets the last state instead."""
 
-from typing import Any
-
 from convtool.graph.ir import FLOAT_TYPES, Node, Tensor
 from convtool.graph.pattern import op
 from convtool.graph.schemas import RESHAPES
@@ -34,9 +32,9 @@ def copy_shared_state(g: Site, node: Node) -> Replacement:
     if not shared:
         return None
     copies = {t: g.Max(t, t) for t in shared}  # the runtime drops an Identity, or a Mul by 1
-    attrs: dict[str, Any] = dict(node.attrs)
-    for body in node.bodies:
-        attrs["body"] = body.clone({tensor: tensor for tensor in body.captured()})
+    attrs = dict(node.attrs)
+    if node.bodies:
+        attrs["body"] = attrs["body"].clone_body()
     return g.multi(node.kind, len(node.outputs), *(copies.get(t, t) for t in node.inputs), **attrs)
 
 

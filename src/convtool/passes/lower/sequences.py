@@ -113,8 +113,8 @@ def collect_by_scanning(g: Site, node: Node, items: Tensor) -> Replacement:
     outer = {dim for t in body.captured() for dim in t.shape or ()}
     is_steady = all(isinstance(dim, int) or dim in outer for dim in item.shape or ())
     require(item.shape is not None and is_steady, "its tensors may differ in shape")
-    twins: dict[Any, Any] = {tensor: tensor for tensor in body.captured()}
-    copy = body.clone(twins)
+    twins: dict[Any, Any] = {}
+    copy = body.clone_body(twins)
     del copy.inputs[2 + place]
     copy.outputs.pop(1 + place).is_output = False
     copy.outputs.append(twins[item])
